@@ -1,0 +1,1 @@
+"""Spaces, tasks, trials and the one tuning loop. Nothing here knows of numba or of models."""

@@ -1,0 +1,136 @@
+"""The one tuning loop: ask, measure, tell, until a stopping rule ends it."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import numbers
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from toolkit.core.errors import LooplabError
+from toolkit.core.space import Config, Space
+from toolkit.core.task import Measurer, Task, Trial
+
+HOPELESS_AFTER = 20
+REPEATS_ALLOWED = 1000
+
+
+class Searcher(Protocol):
+    """Proposes configurations and learns from their trials.
+
+    A searcher with a model may also have `predicted(config) -> float | None`, the score that it gave to a
+    configuration when proposing it; the trial keeps that score.
+    """
+
+    def start(self, task: Task, rng: np.random.Generator) -> None:
+        """Forget any earlier search and begin one on this task, drawing all randomness from `rng`."""
+
+    def ask(self, count: int) -> list[Config]:
+        """Up to `count` new configurations; none when the space is used up."""
+
+    def tell(self, trial: Trial) -> None:
+        """Learn from a trial. When a run resumes, its stored trials are told without having been asked for."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The stopping rules. `patience` counts trials since the last improvement."""
+
+    trials: int | None = None
+    seconds: float | None = None
+    patience: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, kind in (("trials", numbers.Integral), ("seconds", numbers.Real), ("patience", numbers.Integral)):
+            value = getattr(self, name)
+            if value is not None and (isinstance(value, bool) or not isinstance(value, kind) or not value > 0):
+                noun = "number" if name == "seconds" else "whole number"
+                raise LooplabError(f"{name} must be a {noun} above zero, not {value!r}. Leave it out for no limit.")
+
+
+class Search:
+    """A search under way. Iterate over it for each trial as it ends; afterwards `stopped` says why it did.
+
+    `started` is the `time.monotonic()` from which `budget.seconds` counts.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        searcher: Searcher,
+        measurer: Measurer,
+        budget: Budget,
+        *,
+        seed: int | None = None,
+        earlier: Sequence[Trial] = (),
+        started: float | None = None,
+    ) -> None:
+        self.space: Space = task.space
+        self.searcher, self.measurer, self.budget = searcher, measurer, budget
+        self.started = time.monotonic() if started is None else started
+        self.trials: list[Trial] = []
+        self.stopped = ""
+        self._elapsed_before = earlier[-1].elapsed if earlier else 0.0
+        self._seen = set(self.space.keys(self.space.points(trial.config for trial in earlier)))
+        self._best, self._since_best = math.inf, 0
+        searcher.start(task, np.random.default_rng(seed))
+        for trial in earlier:
+            self._note(trial)
+            searcher.tell(trial)
+
+    def __iter__(self) -> Iterator[Trial]:
+        predicted = getattr(self.searcher, "predicted", lambda config: None)
+        while not self._should_stop():
+            configs = self._ask(min(self.measurer.width, (self.budget.trials or 2**62) - len(self.trials)))
+            if not configs:
+                self.stopped = "space"
+                break
+            for measured in self.measurer.measure(configs):
+                elapsed = self._elapsed_before + time.monotonic() - self.started
+                trial = dataclasses.replace(measured, elapsed=elapsed, predicted=predicted(measured.config))
+                self._note(trial)
+                yield trial
+                self.searcher.tell(trial)
+        if self.stopped == "space" and not self.trials:
+            raise LooplabError(
+                f"The space is empty: no configuration of {self.space.size:,} was found that meets the constraints. "
+                "Loosen `where` or the restriction, or give the knobs only values that can meet it."
+            )
+
+    def _note(self, trial: Trial) -> None:
+        self.trials.append(trial)
+        self._since_best = 0 if trial.seconds < self._best else self._since_best + 1
+        self._best = min(self._best, trial.seconds)
+
+    def _should_stop(self) -> bool:
+        budget = self.budget
+        rules = {
+            "trials": budget.trials is not None and len(self.trials) >= budget.trials,
+            "seconds": budget.seconds is not None and time.monotonic() - self.started >= budget.seconds,
+            "patience": budget.patience is not None and self._since_best >= budget.patience,
+            "failures": len(self.trials) == HOPELESS_AFTER and self._best == math.inf,
+        }
+        self.stopped = next((rule for rule, holds in rules.items() if holds), "")
+        return bool(self.stopped)
+
+    def _ask(self, count: int) -> list[Config]:
+        """New configurations only: a searcher written in a notebook may repeat itself or ignore the constraints."""
+        if self._best == math.inf and len(self.trials) < HOPELESS_AFTER:
+            count = min(count, HOPELESS_AFTER - len(self.trials))
+        for _ in range(REPEATS_ALLOWED):
+            points = self.space.points(self.searcher.ask(count))[:count]
+            if not len(points):
+                break
+            points, fresh = points[self.space.allows(points)], []
+            for key, config in zip(self.space.keys(points), self.space.configs(points), strict=True):
+                if key not in self._seen:
+                    self._seen.add(key)
+                    fresh.append(config)
+            if fresh:
+                return fresh
+        return []

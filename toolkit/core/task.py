@@ -1,0 +1,99 @@
+"""A task is a space and a way to measure a point of it; a trial is one such measurement."""
+
+from __future__ import annotations
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, Self
+
+from toolkit.core.errors import LooplabError
+from toolkit.core.space import Config, Space
+
+Status = Literal["ok", "wrong", "crash", "timeout", "compile_error", "error"]
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """One measured configuration. `seconds` is infinite unless `status` is "ok"."""
+
+    config: Config
+    seconds: float
+    status: Status = "ok"
+    message: str = ""
+    elapsed: float = 0.0  # the run's wall time when this trial ended
+    predicted: float | None = None  # the searcher's score before it was measured; lower means faster
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+    @classmethod
+    def failed(cls, config: Config, status: Status, message: str = "") -> Trial:
+        return cls(config, math.inf, status, message)
+
+
+class Measurer(Protocol):
+    """Measures configurations, `width` at a time."""
+
+    width: int
+
+    def measure(self, configs: Sequence[Config]) -> Iterator[Trial]:
+        """Yield each trial as it ends. One that the run's deadline cuts off is left out."""
+
+    def close(self) -> None: ...
+
+
+class Task(ABC):
+    """What is tuned: a live kernel, a user's objective or a recorded table."""
+
+    def __init__(self, name: str, space: Space, sizes: Mapping[str, float] | None = None) -> None:
+        self.name = name
+        self.space = space
+        self.sizes = _checked_sizes(sizes)
+
+    @abstractmethod
+    def measurer(self) -> Measurer:
+        """Start whatever measuring needs. The caller closes it."""
+
+    def identity(self) -> dict[str, Any]:
+        """What must be equal for a stored run to be resumed with this task, as JSON values by name."""
+        return {"kind": type(self).__name__, "knobs": repr(self.space.knobs), "sizes": self.sizes}
+
+    def restrict(self, **knobs: Any) -> Self:
+        """The same task with fewer choices: for each named knob, a list of values or a single one."""
+        smaller = copy.copy(self)
+        smaller.space = self.space.restrict(**knobs)
+        return smaller
+
+    def explain(self) -> str:
+        return f"{self.name}: {self.space!r}"
+
+    def __repr__(self) -> str:
+        sizes = "".join(f", {name}={size:g}" for name, size in self.sizes.items())
+        return f"<Task {self.name}{sizes}: {len(self.space.names)} knobs, {self.space.size:,} configurations>"
+
+
+class Record(Protocol):
+    """Measurements that a searcher can learn from. Runs and tables are records."""
+
+    @property
+    def space(self) -> Space: ...
+
+    @property
+    def sizes(self) -> dict[str, float]: ...
+
+    @property
+    def trials(self) -> Sequence[Trial]: ...
+
+
+def _checked_sizes(sizes: Mapping[str, float] | None) -> dict[str, float]:
+    try:
+        checked = {str(name): float(size) for name, size in (sizes or {}).items()}
+        if all(0 <= size < math.inf for size in checked.values()):
+            return {name: int(size) if size.is_integer() else size for name, size in checked.items()}
+    except (AttributeError, TypeError, ValueError):
+        pass
+    raise LooplabError(f"sizes must be a dict of numbers that are not negative, such as {{'n': 1000}}, not {sizes!r}.")

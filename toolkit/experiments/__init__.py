@@ -1,0 +1,1 @@
+"""Repeat runs over searchers, tasks and seeds, and record datasets."""

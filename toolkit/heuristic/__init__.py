@@ -1,0 +1,1 @@
+"""The learned heuristic inside the compiler, and its training loop."""

@@ -1,0 +1,1 @@
+"""Cost models: features in, order out. A lower score means faster."""

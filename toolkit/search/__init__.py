@@ -1,0 +1,1 @@
+"""Searchers: they are asked for configurations and told of trials."""

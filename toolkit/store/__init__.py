@@ -1,0 +1,1 @@
+"""Keep trials, and read and write other tuners' files."""
