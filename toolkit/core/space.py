@@ -27,8 +27,8 @@ REMEMBERED_VERDICTS = 500_000
 class Space:
     """Knobs with their values, and the constraints among them.
 
-    `where(**config)` rules configurations out. `only` holds the space to the given configurations, as the rows of
-    a table do.
+    `where(**config)` rules configurations out. `only` holds the space to the given configurations or points, as the
+    rows of a table do.
     """
 
     def __init__(
@@ -36,7 +36,7 @@ class Space:
         knobs: Mapping[str, Iterable[Any]],
         where: Callable[..., bool] | None = None,
         *,
-        only: Iterable[Mapping[str, Any]] | None = None,
+        only: Iterable[Mapping[str, Any]] | Points | None = None,
     ) -> None:
         if not isinstance(knobs, Mapping):
             raise LooplabError(f"knobs must be a dict such as {{'block': [8, 16]}}, not {knobs!r}.")
@@ -45,7 +45,7 @@ class Space:
         self.where = where
         self._set_knobs(knobs)
         if only is not None:
-            self._hold_to(self.points(only))
+            self._hold_to(only if isinstance(only, np.ndarray) else self.points(only))
 
     def _set_knobs(self, knobs: Mapping[str, Iterable[Any]]) -> None:
         self.knobs = {name: _values(name, values) for name, values in knobs.items()}

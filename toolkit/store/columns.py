@@ -1,0 +1,215 @@
+"""Which columns of a CSV or a DataFrame are knobs, and which is the time: plain tables, ytopt's and Optuna's."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from toolkit.core.errors import LooplabError
+from toolkit.core.task import Status
+from toolkit.store.measurements import PER_SECOND, Choices, Measurements, Outcome, per_second, simplified, timed
+from toolkit.store.values import from_cell, parse_number
+
+TIME = re.compile(
+    r"((best|mean|median|min|avg|kernel|wall|run|exe|exec|execution)_?)?(time|duration|latency)"
+    rf"(_?(in_)?(?P<unit>{'|'.join(PER_SECOND)}))?|(?P<alone>(milli|micro|nano)?seconds|secs?|ms)"
+)
+TRIAL_FIELDS = ("status", "message", "elapsed", "predicted")
+NOT_KNOBS = re.compile(rf"{'|'.join(TRIAL_FIELDS)}|best|timestamp|notes?|comments?")
+INDEX = re.compile(r"|unnamed_\d+|index|id|row|trial|no|number")
+YTOPT_NOT_KNOBS = re.compile(r"objective|exe_time|predicted|elapsed_(sec|time)|isize|t[0-4]")
+FAILURES = {"", "nan", "inf", "infinity", "na", "n_a", "none", "null", "fail", "failed", *get_args(Status)} - {"ok"}
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Named columns. With a `delimiter` the cells are a file's text; without, they are a DataFrame's values."""
+
+    names: list[str]
+    cells: list[Sequence[Any]]
+    lines: Sequence[Any]
+    delimiter: str | None = None
+
+    def find(self, name: str) -> int:
+        for normal in (str.strip, simplified):
+            if found := [i for i, own in enumerate(self.names) if normal(own) == normal(name)]:
+                return found[0]
+        raise LooplabError(f"There is no column {name!r}. The columns are {self.listing()}.")
+
+    def listing(self) -> str:
+        return f"{', '.join(map(repr, self.names)):.300}"
+
+    def values(self, column: int, decimal: str) -> Sequence[Any]:
+        if self.delimiter is None:
+            return self.cells[column]
+        parsed = {cell: from_cell(cell, decimal) for cell in set(self.cells[column])}
+        return [parsed[cell] for cell in self.cells[column]]
+
+    def numbers(self, column: int, decimal: str) -> list[float]:
+        """A column of times, infinite where the cell is empty or marks a failure."""
+        found = []
+        for line, cell in zip(self.lines, self.cells[column], strict=True):
+            number = parse_number(cell.strip(), decimal) if isinstance(cell, str) else cell
+            if isinstance(number, numbers.Real) and not isinstance(number, bool):
+                found.append(float(number))
+            elif cell is None or simplified(str(cell)) in FAILURES:
+                found.append(math.inf)
+            else:
+                raise LooplabError(
+                    f"{'Line' if self.delimiter else 'Row'} {line} has {cell!r:.40} under {self.names[column]!r}, "
+                    f"which is not a number with decimal={decimal!r}. Leave the cell empty for a failure."
+                )
+        return found
+
+
+def may_be_time(name: str, time: str | None) -> bool:
+    if time is not None:
+        return simplified(name) == simplified(time)
+    return bool(TIME.fullmatch(simplified(name))) or simplified(name) in ("objective", "value")
+
+
+def is_reserved(name: str) -> bool:
+    """Whether a knob of this name would be taken for something else, unless its header is quoted."""
+    plain = simplified(name)
+    return may_be_time(name, None) or plain == "state" or bool(NOT_KNOBS.fullmatch(plain) or INDEX.fullmatch(plain))
+
+
+def read_columns(table: Columns, choices: Choices) -> Measurements:
+    names = ["'" if _is_quoted(name) else simplified(name) for name in table.names]
+    if "state" in names and any(name.startswith("params_") for name in names):
+        return _read_optuna(table, names, choices)
+    if {"objective", "exe_time"} & set(names) and {"elapsed_sec", "elapsed_time"} & set(names):
+        return _read_ytopt(table, names, choices)
+    return _read_plain(table, names, choices)
+
+
+def _read_plain(table: Columns, names: list[str], choices: Choices) -> Measurements:
+    time = _time_column(table, names, choices)
+    named = TIME.fullmatch(names[time])
+    unit = choices.unit or (named["unit"] or named["alone"] if named else names[time].rpartition("_")[2])
+    if unit not in PER_SECOND and not choices.unit:
+        raise LooplabError(f"Column {table.names[time]!r} names no unit. Pass unit='s', 'ms', 'us' or 'ns'.")
+    decimal, scale = _decimal(table, time, choices), per_second(unit)
+    knobs = [
+        i
+        for i, name in enumerate(names)
+        if i != time and not NOT_KNOBS.fullmatch(name) and not _is_index(name, table.cells[i])
+    ]
+    if choices.knobs is None:
+        _refuse_results(table, [i for i in knobs if i > time or TIME.fullmatch(names[i])], decimal)
+    outcomes = [timed(number / scale) for number in table.numbers(time, decimal)]
+    if "status" in names:
+        absent = [None] * len(outcomes)
+        fields = [table.values(names.index(name), decimal) if name in names else absent for name in TRIAL_FIELDS]
+        outcomes = list(map(with_fields, outcomes, *fields))
+    return Measurements(_knobs(table, knobs, decimal, choices), outcomes)
+
+
+def _read_ytopt(table: Columns, names: list[str], choices: Choices) -> Measurements:
+    time = table.find(choices.time or ("objective" if "objective" in names else "exe_time"))
+    decimal, scale = _decimal(table, time, choices), per_second(choices.unit or "s")
+    knobs = [
+        i
+        for i, name in enumerate(names)
+        if i != time and not YTOPT_NOT_KNOBS.fullmatch(name) and not _is_index(name, table.cells[i])
+    ]
+    outcomes = [timed(math.inf if number == 1.0 else number / scale) for number in table.numbers(time, decimal)]
+    return Measurements(_knobs(table, knobs, decimal, choices), outcomes)
+
+
+def _read_optuna(table: Columns, names: list[str], choices: Choices) -> Measurements:
+    objectives = [table.names[i] for i, name in enumerate(names) if re.fullmatch("values?(_.*)?", name)]
+    if choices.time is None and len(objectives) != 1:
+        raise LooplabError(f"This Optuna study has the objectives {objectives}. Name the time's column with time=.")
+    time = table.find(choices.time or objectives[0])
+    unit = choices.unit or names[time].rpartition("_")[2]
+    decimal, scale = _decimal(table, time, choices), PER_SECOND.get(unit.lower(), 1.0)
+    states = [str(state).strip().upper().removeprefix("TRIALSTATE.") for state in table.cells[names.index("state")]]
+    kept = [row for row, state in enumerate(states) if state not in ("RUNNING", "WAITING", "PRUNED")]
+    columns = [i for i, name in enumerate(names) if name.startswith("params_")]
+    knobs = _knobs(table, columns, decimal, choices)
+    times = table.numbers(time, decimal)
+    return Measurements(
+        {re.sub("(?i)^params.", "", name): [values[row] for row in kept] for name, values in knobs.items()},
+        [timed(times[row] / scale if states[row] == "COMPLETE" else math.inf) for row in kept],
+    )
+
+
+def with_fields(outcome: Outcome, status: Any, message: Any, elapsed: Any, predicted: Any) -> Outcome:
+    """An outcome with the rest of an exported trial. A status that says failure outranks a time."""
+    word = simplified(status) if isinstance(status, str) else ""
+    if word in FAILURES - {""}:
+        outcome = Outcome(math.inf, word if word in get_args(Status) else "error")  # type: ignore[arg-type]
+    return Outcome(
+        outcome.seconds,
+        outcome.status,
+        "" if message is None else str(message),
+        elapsed if isinstance(elapsed, int | float) else 0.0,
+        predicted if isinstance(predicted, int | float) else None,
+    )
+
+
+def _time_column(table: Columns, names: list[str], choices: Choices) -> int:
+    if choices.time is not None:
+        return table.find(choices.time)
+    matches = {i: match for i, name in enumerate(names) if (match := TIME.fullmatch(name))}
+    found = [i for i, match in matches.items() if match["unit"] or match["alone"]] or list(matches)
+    if len(found) > 1:
+        raise LooplabError(f"Each of {[table.names[i] for i in found]} could be the time. Name one with time=.")
+    if not found:
+        raise LooplabError(f"No column is called `seconds` among {table.listing()}. Name the time's with time=.")
+    return found[0]
+
+
+def _knobs(table: Columns, columns: list[int], decimal: str, choices: Choices) -> dict[str, Sequence[Any]]:
+    knobs: dict[str, Sequence[Any]] = {}
+    for i in columns if choices.knobs is None else map(table.find, choices.knobs):
+        name = from_cell(table.names[i]) if _is_quoted(table.names[i]) else table.names[i].strip()
+        if name in knobs or not table.names[i].strip():
+            raise LooplabError(f"Column {i + 1} needs a name of its own, not {name!r}. Rename it, or pass knobs=.")
+        knobs[name] = table.values(i, decimal)
+    if not knobs:
+        raise LooplabError(f"There is no knob among the columns {table.listing()}. Add one, or name it with knobs=.")
+    return knobs
+
+
+def _is_quoted(name: str) -> bool:
+    return name[:1] in ("'", '"') and isinstance(value := from_cell(name), str) and value != name.strip()
+
+
+def _is_index(name: str, cells: Sequence[Any]) -> bool:
+    if not INDEX.fullmatch(name):
+        return False
+    return len(distinct := set(map(str, cells))) == len(cells) or distinct == {""} or name.startswith("unnamed")
+
+
+def _refuse_results(table: Columns, columns: list[int], decimal: str) -> None:
+    """A second measurement taken for a knob would hand a model the answer."""
+    for i in columns:
+        fractions = {v for v in table.values(i, decimal) if isinstance(v, float) and not v.is_integer()}
+        if len(fractions) > max(4, len(table.lines) / 2):
+            raise LooplabError(
+                f"Column {table.names[i]!r} looks like a result, not a knob. List the knobs with knobs=."
+            )
+
+
+def _decimal(table: Columns, time: int, choices: Choices) -> str:
+    """The decimal mark: the one under which alone some number makes sense."""
+    if choices.decimal:
+        return choices.decimal
+    doubtful = None
+    for cells in [table.cells[time], *(table.cells if table.delimiter in (";", "\t", "|") else [])]:
+        for cell in cells:
+            if isinstance(cell, str) and ("." in cell or "," in cell):
+                point, comma = parse_number(cell.strip(), "."), parse_number(cell.strip(), ",")
+                if (point is None) != (comma is None):
+                    return "." if comma is None else ","
+                if point != comma and ("," in cell or table.delimiter == ";"):
+                    doubtful = cell
+    if doubtful:
+        raise LooplabError(f"{doubtful!r} may have a decimal or a thousands mark. Pass decimal=',' or decimal='.'.")
+    return "."

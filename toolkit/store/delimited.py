@@ -1,0 +1,52 @@
+"""CSV text as people save it, split into named columns of cells."""
+
+from __future__ import annotations
+
+import csv
+import io
+import itertools
+from collections.abc import Sequence
+
+from toolkit.core.errors import LooplabError
+from toolkit.store.columns import Columns, may_be_time
+
+DELIMITERS = ",;\t|"
+HEADER_WITHIN = 50  # lines
+
+
+def read_delimited(text: str, time: str | None) -> Columns:
+    lines = io.StringIO(text, newline="")
+    skipped, delimiter = _find_header(list(itertools.islice(lines, HEADER_WITHIN)), time)
+    lines.seek(0)
+    reader = csv.reader(itertools.islice(lines, skipped, None), delimiter=delimiter, skipinitialspace=True)
+    rows, numbers = [], []
+    try:
+        header = next(reader)
+        width = max(i for i, name in enumerate(header) if name.strip()) + 1
+        for row in reader:
+            if not "".join(row).strip() or row == header or (len(row) == 1 and row[0].startswith("#")):
+                continue
+            if len(row) < width or "".join(row[width:]).strip():
+                raise LooplabError(
+                    f"Line {skipped + reader.line_num} has {len(row)} cells and the header has {width}. Complete or "
+                    f"remove the line, and put quotes round any value that holds {delimiter!r}."
+                )
+            rows.append(row)
+            numbers.append(skipped + reader.line_num)
+    except csv.Error as error:
+        raise LooplabError(f"Line {skipped + reader.line_num} is not CSV ({error}). Look for an open quote.") from None
+    cells: list[Sequence[str]] = [[row[i] for row in rows] for i in range(width)]
+    return Columns(header[:width], cells, numbers, delimiter)
+
+
+def _find_header(lines: list[str], time: str | None) -> tuple[int, str]:
+    """The number of lines above the header, and the delimiter. The header is the widest line that names a time."""
+    found = []
+    for (number, line), delimiter in itertools.product(enumerate(lines), DELIMITERS):
+        names = [name for name in next(csv.reader([line[:100_000]], delimiter=delimiter), []) if name.strip()]
+        if names:
+            found.append((any(may_be_time(name, time) for name in names), len(names), -number, delimiter))
+    if not found:
+        raise LooplabError("It is empty. A table has a column for each knob and a column `seconds`.")
+    _, _, above, delimiter = max(found, key=lambda f: (f[0] and f[1] > 1, *f[1:3]))
+    return -above, delimiter

@@ -1,0 +1,74 @@
+"""Reading and writing text files: gzip, encodings, a limit on size, and no half-written result."""
+
+from __future__ import annotations
+
+import codecs
+import gzip
+import os
+import uuid
+import zlib
+from pathlib import Path
+
+from toolkit.core.errors import LooplabError
+
+PathLike = str | os.PathLike[str]
+MAX_MEGABYTES = 256
+NOT_TEXT = {
+    b"PK\x03\x04": "a zip archive or an Excel workbook",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"SQLite format": "an SQLite database",
+    b"PAR1": "a Parquet file",
+    b"\x80\x04": "a pickle, which could run code",
+    b"\x80\x05": "a pickle, which could run code",
+}
+
+
+def read_text(path: PathLike, max_megabytes: float = MAX_MEGABYTES) -> str:
+    """A file's text, unpacked if it is gzipped. Errors leave it to the caller to name the file."""
+    limit, content = max_megabytes * 2**20, bytearray()
+    try:
+        with open(Path(path).expanduser(), "rb") as file:
+            source = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            while len(content) <= limit and (piece := source.read(2**20)):
+                content += piece
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise LooplabError(f"The gzip data is damaged or cut short ({error}). Copy the file again.") from None
+    except OSError as error:
+        raise LooplabError(f"It cannot be read: {error.strerror}. Check the path.") from None
+    if len(content) > limit:
+        raise LooplabError(f"It is larger than {max_megabytes:g} MB unpacked. Raise max_megabytes= to read it anyway.")
+    return _decoded(content)
+
+
+def _decoded(content: bytearray) -> str:
+    for start, kind in NOT_TEXT.items():
+        if content.startswith(start):
+            raise LooplabError(f"It is {kind}, not text. Save the table as CSV, or pass a DataFrame.")
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = content.decode("cp1252", errors="replace")  # what Excel writes on Western Windows
+    if "\0" in text:
+        raise LooplabError("It holds binary data, not text. Save the table as CSV in UTF-8.")
+    return text
+
+
+def write_text(path: PathLike, text: str) -> Path:
+    """Write UTF-8, gzipped if the name ends in .gz. A failure leaves an earlier file as it was."""
+    target = Path(path).expanduser()
+    content = text.encode("utf-8", errors="backslashreplace")
+    if target.suffix == ".gz":
+        packed = gzip.compress(content, mtime=0)
+        content = packed[:9] + b"\xff" + packed[10:]  # byte 9 names the operating system
+    draft = target.parent / f".{uuid.uuid4().hex}.part"
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(content)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise LooplabError(f"{target} cannot be written: {error.strerror}. Choose another path.") from None
+    return target

@@ -1,0 +1,54 @@
+"""Kernel Tuner's cache files."""
+
+from __future__ import annotations
+
+import json
+import math
+from typing import Any
+
+from toolkit.core.errors import LooplabError
+from toolkit.core.task import Status
+from toolkit.store.measurements import Choices, Measurements, Outcome, per_second, timed
+
+FAILED_FROM = 1e20
+STATUSES: dict[str, Status] = {"CompilationFailedConfig": "compile_error", "RuntimeFailedConfig": "crash"}
+
+
+def parse_json(text: str) -> Any:
+    """Parse JSON. An interrupted Kernel Tuner leaves its cache open, perhaps in the middle of an entry's line."""
+    try:
+        return json.loads(text, object_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        if '"tune_params_keys"' in text:
+            for whole in (text, text.rstrip().rpartition("\n")[0]):
+                try:
+                    return json.loads(whole.rstrip().removesuffix(",") + "}}", object_hook=_without_repeats)
+                except json.JSONDecodeError:
+                    pass
+        raise LooplabError(f"It is not valid JSON: {error}. Mend that place, or copy the file again.") from None
+
+
+def _without_repeats(entry: dict[str, Any]) -> dict[str, Any]:
+    """The single timings behind each mean are most of a file; dropping them early saves their memory."""
+    if isinstance(entry.get("times"), list) and "compile_time" in entry:
+        del entry["times"]
+    elif "invalidity" in entry and "measurements" in entry:
+        entry.pop("times", None)
+    return entry
+
+
+def read_kernel_tuner(cache: dict[str, Any], choices: Choices) -> Measurements:
+    time, scale = choices.time or "time", per_second(choices.unit or "ms")
+    entries = list(cache["cache"].values())
+    knobs = {name: [entry[name] for entry in entries] for name in choices.knobs or cache["tune_params_keys"]}
+    objective = cache.get("objective", "time")
+    return Measurements(dict(knobs), [_outcome(entry, time, scale, objective) for entry in entries])
+
+
+def _outcome(entry: dict[str, Any], time: str, scale: float, objective: Any) -> Outcome:
+    # A failure is named under __error__, or in older files in place of the objective.
+    for key in ("__error__", time, objective):
+        if isinstance(key, str) and isinstance(failure := entry.get(key), str):
+            return Outcome(math.inf, STATUSES.get(failure, "error"), failure)
+    value = entry[time]
+    return timed(math.inf if value is None or value >= FAILED_FROM else value / scale)
