@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import numbers
 import re
@@ -19,7 +20,7 @@ TIME = re.compile(
     rf"(_?(in_)?(?P<unit>{'|'.join(PER_SECOND)}))?|(?P<alone>(milli|micro|nano)?seconds|secs?|ms)"
 )
 TRIAL_FIELDS = ("status", "message", "elapsed", "predicted")
-NOT_KNOBS = re.compile(rf"{'|'.join(TRIAL_FIELDS)}|best|timestamp|notes?|comments?")
+NOT_KNOBS = re.compile(rf"{'|'.join(TRIAL_FIELDS)}|best|timestamp|notes?|comments?|remarks?")
 INDEX = re.compile(r"|unnamed_\d+|index|id|row|trial|no|number")
 YTOPT_NOT_KNOBS = re.compile(r"objective|exe_time|predicted|elapsed_(sec|time)|isize|t[0-4]")
 FAILURES = {"", "nan", "inf", "infinity", "na", "n_a", "none", "null", "fail", "failed", *get_args(Status)} - {"ok"}
@@ -51,11 +52,14 @@ class Columns:
 
     def numbers(self, column: int, decimal: str) -> list[float]:
         """A column of times, infinite where the cell is empty or marks a failure."""
+        if decimal == "." and self.delimiter is not None:
+            with contextlib.suppress(ValueError):  # a clean column needs none of the care below
+                return [float(cell or "inf") for cell in self.cells[column]]
         found = []
         for line, cell in zip(self.lines, self.cells[column], strict=True):
             number = parse_number(cell.strip(), decimal) if isinstance(cell, str) else cell
             if isinstance(number, numbers.Real) and not isinstance(number, bool):
-                found.append(float(number))
+                found.append(math.inf if isinstance(number, int) and number.bit_length() > 999 else float(number))
             elif cell is None or simplified(str(cell)) in FAILURES:
                 found.append(math.inf)
             else:
@@ -141,8 +145,8 @@ def _read_optuna(table: Columns, names: list[str], choices: Choices) -> Measurem
 
 def with_fields(outcome: Outcome, status: Any, message: Any, elapsed: Any, predicted: Any) -> Outcome:
     """An outcome with the rest of an exported trial. A status that says failure outranks a time."""
-    word = simplified(status) if isinstance(status, str) else ""
-    if word in FAILURES - {""}:
+    word = simplified(status) if isinstance(status, str) and status != "ok" else ""
+    if word and word in FAILURES:
         outcome = Outcome(math.inf, word if word in get_args(Status) else "error")  # type: ignore[arg-type]
     return Outcome(
         outcome.seconds,

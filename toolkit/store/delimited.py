@@ -24,7 +24,7 @@ def read_delimited(text: str, time: str | None) -> Columns:
         header = next(reader)
         width = max(i for i, name in enumerate(header) if name.strip()) + 1
         for row in reader:
-            if not "".join(row).strip() or row == header or (len(row) == 1 and row[0].startswith("#")):
+            if not "".join(row).strip(" \t-") or row == header or (len(row) == 1 and row[0].startswith("#")):
                 continue
             if len(row) < width or "".join(row[width:]).strip():
                 raise LooplabError(

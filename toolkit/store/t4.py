@@ -12,8 +12,8 @@ from toolkit.core.errors import LooplabError
 from toolkit.core.task import Record, Status, Trial
 from toolkit.store.columns import TRIAL_FIELDS, with_fields
 from toolkit.store.files import PathLike, write_text
-from toolkit.store.kernel_tuner import FAILED_FROM
-from toolkit.store.measurements import Choices, Measurements, Outcome, per_second, timed
+from toolkit.store.kernel_tuner import json_time
+from toolkit.store.measurements import Choices, Measurements, Outcome, per_second
 
 STATUSES: dict[str, Status] = {
     "correct": "ok",
@@ -53,8 +53,7 @@ def _outcome(result: dict[str, Any], file_unit: str | None, choices: Choices) ->
         raise LooplabError("It names no unit of time. Pass unit='s', 'ms', 'us' or 'ns'.")
     if isinstance(value, list):
         value = statistics.fmean(value) if value else None
-    failed = value is None or isinstance(value, str) or value >= FAILED_FROM
-    return timed(math.inf if failed else value / per_second(unit))
+    return json_time(value, per_second(unit))
 
 
 def write_t4(record: Record, path: PathLike) -> Path:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import csv
+import gc
 import io
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +30,18 @@ if TYPE_CHECKING:
 __all__ = ["load_table", "write_csv", "write_t4"]
 
 CELL_LIMIT = 12_000  # characters of a message; fully escaped, it still fits the field of a CSV reader
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Rows hold no cycles, and searching them for some as they pile up takes a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def load_table(
@@ -55,7 +69,8 @@ def load_table(
         return read_columns(_frame_columns(source), choices).to_table(name or "table", sizes)
     stem = re.sub(r"(?i)(\.(csv|tsv|txt|json))?(\.gz)?$", "", Path(source).name)
     try:
-        return _read(read_text(source, max_megabytes), choices).to_table(name or stem, sizes)
+        with _collector_paused():
+            return _read(read_text(source, max_megabytes), choices).to_table(name or stem, sizes)
     except LooplabError as error:
         raise LooplabError(f"{os.fspath(source)}: {error}") from None
 
