@@ -51,6 +51,13 @@ def magnitudes(values: tuple[Any, ...]) -> NDArray[np.float64] | None:
     return np.log2(sizes) if (sizes > 0).all() else np.sign(sizes) * np.log2(np.maximum(abs(sizes), floor) / floor)
 
 
+def powers_of_two(values: tuple[Any, ...]) -> NDArray[np.bool_]:
+    """Which of a knob's values are powers of two, or 0. All count as such unless it has three or more integers."""
+    if len(values) < 3 or not all(type(value) is int for value in values):
+        return np.ones(len(values), bool)
+    return np.array([value & (value - 1) == 0 for value in values])
+
+
 @functools.lru_cache(maxsize=16)
 def _columns(
     space: Space, like: Space, compact: bool

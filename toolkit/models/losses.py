@@ -19,7 +19,6 @@ Loss = Callable[[Vector, Vector], tuple[Vector, Vector]]
 Objective = Callable[[Vector], tuple[Vector, Vector]]
 
 PAIRS_A_ROW = 16  # larger groups are sampled, so that a round of boosting takes linear time
-TOP = [3.0, 1.0]
 
 
 def finite(seconds: Vector) -> Vector:
@@ -74,7 +73,7 @@ def ranknet(scores: Vector, faster: Rows, slower: Rows, weight: Vector) -> tuple
 def _pairs(seconds: Vector, rows: Rows, rng: np.random.Generator, *, top: bool) -> tuple[Rows, Rows, Vector]:
     """Pairs of one group's rows, the faster first, and their weights. With `top` the fastest rows count most."""
     place, count = ranks(seconds[rows]), len(rows)
-    interest = (TOP[0] + place) ** -TOP[1] if top else np.ones(count)
+    interest = 1 / (3 + place) if top else np.ones(count)
     if count <= 2 * PAIRS_A_ROW:
         first, second = np.triu_indices(count, 1)
         weight = interest[first] + interest[second]

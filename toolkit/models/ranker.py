@@ -53,7 +53,7 @@ class Ranker:
         rounds: int | None = None,
         leaves: int | None = None,
         params: Mapping[str, Any] | None = None,
-        random_state: int = 0,
+        random_state: int | None = 0,
     ) -> None:
         self.loss, self.rounds, self.leaves, self.params, self.random_state = loss, rounds, leaves, params, random_state
         self._check_options()
@@ -72,7 +72,8 @@ class Ranker:
         if times.shape != (len(matrix),) or not len(matrix):
             raise LooplabError(f"fit needs trials, a time for each row: it got {len(matrix)} rows, {times.size} times.")
         times = np.where(np.isnan(times), np.inf, times)
-        rng = np.random.default_rng(self.random_state)
+        # Each new set of trials gets new random splits, or every round of a search would repeat the same mistakes.
+        rng = np.random.default_rng(None if self.random_state is None else [self.random_state, len(times)])
         derivatives = objective(self.loss, times, group_rows(groups, len(times)), rng)
         rounds, leaves = (30, 8) if len(times) <= 600 else (100, 31)
         parameters = PARAMETERS | {"num_leaves": self.leaves or leaves, "seed": int(rng.integers(2**31))}

@@ -12,15 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from toolkit.core.space import Points, Space
+from toolkit.features.knobs import powers_of_two
 
 Score = Callable[[Points], NDArray[np.float64]]
 Explorer = Callable[[Space, Points, Score, int, np.random.Generator], Points]
 
 
 def neighbours(space: Space, parents: Points, score: Score, count: int, rng: np.random.Generator) -> Points:
-    """What differs in one knob from one of the five best parents."""
-    around = space.neighbours(parents[:5])
-    return rng.permutation(around)[:count]
+    """What differs in one knob from one of the two best parents, and blends of the best with the runners-up."""
+    others = parents[rng.integers(min(len(parents), 8), size=count // 4)]
+    blends = space.cross(np.broadcast_to(parents[0], others.shape), others, rng)
+    blends[len(blends) // 3 :] = space.mutate(blends[len(blends) // 3 :], rng)
+    return np.concatenate([blends, rng.permutation(space.neighbours(parents[:2]))])[:count]
 
 
 def evolution(space: Space, parents: Points, score: Score, count: int, rng: np.random.Generator) -> Points:
@@ -48,6 +51,17 @@ def annealing(space: Space, parents: Points, score: Score, count: int, rng: np.r
         here[moves], energy[moves] = there[moves], new[moves]
         found.append(there[moves])
     return np.concatenate(found)
+
+
+def round_first(space: Space, points: Points, rng: np.random.Generator) -> Points:
+    """These points in a random order that favours powers of two, as hardware does. It serves until there is a model."""
+    oddness = np.zeros(len(points))
+    for knob, values in enumerate(space.knobs.values()):
+        is_round = powers_of_two(values)
+        oddness += ~is_round[points[:, knob]] * (
+            1 - is_round.mean()
+        )  # the rarer the round values, the more they need it
+    return points[np.argsort(3 * oddness - rng.gumbel(size=len(points)))]
 
 
 EXPLORERS: dict[str, Explorer] = {"neighbours": neighbours, "evolution": evolution, "annealing": annealing}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,22 +12,37 @@ from numpy.typing import NDArray
 from toolkit.core.errors import LooplabError
 from toolkit.core.space import Config, Points
 from toolkit.core.task import Record, Task, Trial
-from toolkit.features import statistics
-from toolkit.features.extractors import Extractor, extractor, feature_names
-from toolkit.features.knobs import knob_features
-from toolkit.models.model import Model, fresh
-from toolkit.models.ranker import Ranker
-from toolkit.search.explorers import EXPLORERS, Explorer, evolution
-from toolkit.search.history import as_records, carry_over, fastest, filled, usable
+from toolkit.features.extractors import Extractor, feature_names
+from toolkit.models.model import Model
+from toolkit.search.explorers import EXPLORERS, Explorer, evolution, round_first
+from toolkit.search.history import as_records, best_carried_over
+from toolkit.search.novelty import Novelty
 from toolkit.search.options import describe, share, whole
-from toolkit.search.prior import Prior, from_history, from_pretrained, trust
+from toolkit.search.prior import Opinion, from_history, from_pretrained, learner, reweighed, verdict
 from toolkit.search.unseen import Unseen
 
-MOST_ROWS = 400  # the model trains on no more trials than this, so a round's cost stops growing
+DARING = 15  # at explore=1, the mean worth of complete novelty, in standard deviations of the scores
+MOST_ROWS = 300  # the model trains on the fastest trials and a sample of the rest, so a round's cost stops growing
+PARENTS = 16
 
 
 class Guided:
-    """Works in rounds: generate candidates, predict, select, measure, add the results, retrain."""
+    """Works in rounds of six steps: generate candidates, predict, select, measure, add the results, retrain.
+
+    model: a cost model or a scikit-learn regressor, which is copied; `Ranker()` by default.
+    features: "knobs", "loops" or a function `(space, points) -> features`; by default all that the task has.
+    history: runs or tables to learn from before the first trial.
+    pretrained: a prior over loop statistics: True for the shipped one, a path, or a fitted model.
+    explorer: how candidates are generated: "neighbours", "evolution" or "annealing".
+    explore: from 0, which measures the model's favourites only, to 1, which goes wherever least is known.
+    batch: trials a round, at first; rounds grow longer as trials add up.
+    starts: random trials before the first model, when there is no prior.
+    candidates: how many a round scores.
+    first: configurations to measure before anything else.
+
+    During and after a search, `fitted` is the latest model of its trials (None before the first), `extract` and
+    `feature_names` say what that reads, and `priors` are the other models with their present weights.
+    """
 
     def __init__(
         self,
@@ -39,7 +55,7 @@ class Guided:
         explore: float = 0.2,
         batch: int = 3,
         starts: int = 10,
-        candidates: int = 1000,
+        candidates: int = 800,
         first: Iterable[Mapping[str, Any]] = (),
     ) -> None:
         if not callable(explorer) and explorer not in list(EXPLORERS):
@@ -49,101 +65,94 @@ class Guided:
         self.explore, self.batch = share("explore", explore), whole("batch", batch)
         self.starts, self.candidates = whole("starts", starts), whole("candidates", candidates, least=10)
         self.first = [first] if isinstance(first, Mapping) else list(first)
+        self.fitted: Model | None = None
 
     def start(self, task: Task, rng: np.random.Generator) -> None:
-        self.space, self.rng, self.unseen = task.space, rng, Unseen(task.space, rng)
-        self.learner = fresh(Ranker() if self.model is None else self.model, rng)
-        own = getattr(self.learner, "features", None)
-        self.extract = extractor(own if self.features is None else self.features, self.space)
-        self.feature_names = feature_names(self.extract, self.space)
-        self.fitted: Model | None = None
+        space = self.space = task.space
+        self.rng, self.unseen, self.queue = rng, Unseen(space, rng), space.points(self.first)
+        self.learner, self.extract = learner(self.model, self.features, space, rng)
+        self.fitted, self.feature_names = None, feature_names(self.extract, space)
         self.points: list[Points] = []
         self.seconds: list[float] = []
-        self.queue = self.space.points(self.first)
         self._predicted: dict[bytes, float] = {}
-        self.priors, self.hints = from_pretrained(self.pretrained, self.space), self.queue[:0]
-        if self.history is not None:
-            loops = self.extract is not knob_features and statistics.has_loops(self.space)
-            records = usable(self.history, self.space, loops=loops)
-            self.priors += from_history(
-                records, self.space, Ranker() if self.model is None else self.model, self.extract, rng
-            )
-            bests = [carry_over(fastest(record, 5), record.space, self.space) for record in records]
-            self.hints = filled(np.concatenate([self.hints, *bests]), self.space, rng)
-        self.weights = [1.0] * len(self.priors)
-        self.yardstick = self.unseen.sample(200 if self.priors else 0)
-        self.spreads = [self._spread(p) for p in self.priors]
-
-    def _spread(self, prior: Prior) -> float:
-        return float(np.std(prior.model.predict(prior.extract(self.space, self.yardstick)))) or 1.0
+        priors, records = from_history(self.history, space, self.learner, self.extract)
+        priors += from_pretrained(self.pretrained, space)
+        self.hints = best_carried_over(records, space, rng)
+        self.yardstick = self.unseen.sample(200) if priors else space.points([])
+        self.opinions = self.priors = [prior.standardised(space, self.yardstick) for prior in priors]
 
     def ask(self, count: int) -> list[Config]:
+        """Step 4: hand out this round's picks to be measured."""
         configs = self.unseen.take(self.queue, count)
         if len(configs) < count:
-            self.queue = self.plan(count - len(configs) + count * ((self.batch - 1) // count))
+            batch = self.batch * (1 + len(self.seconds) // 150)
+            self.queue = self.plan(count * math.ceil(batch / count) - len(configs))
             configs += self.unseen.take(self.queue, count - len(configs))
         return configs
 
-    def plan(self, count: int) -> Points:
-        self.retrain()
-        if self.fitted is None and not self.priors:
-            return self.unseen.sample(count)
-        pool = self.unseen.sample(self.candidates // 4)
-        if not len(pool):
-            return pool
-        candidates = self.generate(pool)
-        scores = self.scores(candidates)
-        return self.select(candidates, scores, pool, count)
-
-    def generate(self, pool: Points) -> Points:
-        explorer = EXPLORERS[self.explorer] if isinstance(self.explorer, str) else self.explorer
-        if self.seconds:
-            parents = np.array(self.points)[np.argsort(self.seconds, kind="stable")[:16]]
-        else:
-            parents = np.concatenate([self.hints, pool])
-            parents, explorer = parents[np.argsort(self._worth(parents))[:16]], evolution
-        found = explorer(self.space, parents, self._worth, self.candidates - len(pool), self.rng)
-        return self.unseen.among(np.concatenate([pool, self.hints, found]))
-
-    def select(self, candidates: Points, scores: NDArray[np.float64], pool: Points, count: int) -> Points:
-        order = np.lexsort((self.rng.random(len(scores)), scores))
-        picks = order[:count]
-        wild = np.flatnonzero(self.rng.random(len(picks)) < self.explore) if self.seconds else []
-        eligible = np.argsort(scores[: len(pool)])[: 1 + len(pool) // (5 if self.priors else 1)]
-        picks = np.concatenate([picks[: len(picks) - len(wild)], self.rng.choice(eligible, len(wild))])
-        self._predicted.update(zip(self.space.keys(candidates[picks]), scores[picks].tolist(), strict=True))
-        return self.unseen.among(candidates[np.concatenate([picks, order[:count]])])[:count]
-
     def tell(self, trial: Trial) -> None:
+        """Step 5: add the result."""
         self.points.append(self.unseen.mark(trial.config))
         self.seconds.append(trial.seconds)
 
-    def retrain(self) -> None:
-        if len(self.seconds) < (3 if self.priors else self.starts) or len(set(self.seconds)) < 2:
-            return
-        order = np.argsort(self.seconds, kind="stable")
-        rows = np.concatenate([order[: MOST_ROWS // 2], self.rng.permutation(order[MOST_ROWS // 2 :])])[:MOST_ROWS]
-        points, seconds = np.array(self.points)[rows], np.array(self.seconds)[rows]
-        if isinstance(self.learner, Ranker):
-            self.learner.random_state = int(self.rng.integers(2**31))
-        self.learner.fit(self.extract(self.space, points), seconds)
-        self.fitted = self.learner
-        if self.priors:
-            self.spread = self._spread(Prior(self.learner, self.extract))
-            self.weights = [trust(seconds, p.model.predict(p.extract(self.space, points))) for p in self.priors]
+    def plan(self, count: int) -> Points:
+        """One round's picks."""
+        known, seconds = self.training_set()
+        self.retrain(known, seconds)
+        pool = self.unseen.sample(max(self.candidates // 4, count))
+        if not self.opinions or not len(pool):
+            return round_first(self.space, pool, self.rng)[:count]
+        candidates = self.generate(known, pool)
+        scores = self.scores(candidates)
+        return self.select(candidates, scores, known, count)
+
+    def generate(self, known: Points, pool: Points) -> Points:
+        """Step 1: candidates around the fastest trials, beside a random pool and the history's bests."""
+        explorer = EXPLORERS[self.explorer] if isinstance(self.explorer, str) else self.explorer
+        if self.fitted is None:  # only the priors know anything yet, so climb their scores
+            known = np.concatenate([known, self.hints, pool])
+            known, explorer = known[np.argsort(self._worth(known), kind="stable")], evolution
+        found = explorer(self.space, known[:PARENTS], self._worth, self.candidates * 3 // 4, self.rng)
+        return self.rng.permutation(self.unseen.among(np.concatenate([pool, self.hints, found])))
 
     def scores(self, points: Points) -> NDArray[np.float64]:
-        total = np.zeros(len(points))
-        if self.fitted is not None:
-            total += self.fitted.predict(self.extract(self.space, points)) / (self.spread if self.priors else 1)
-        for prior, weight, spread in zip(self.priors, self.weights, self.spreads, strict=True):
-            total += weight / spread * prior.model.predict(prior.extract(self.space, points))
-        return total
+        """Step 2: predict, with the latest model and the priors together. Lower means faster."""
+        return verdict(self.opinions, self.space, points)
+
+    def select(self, candidates: Points, scores: NDArray[np.float64], known: Points, count: int) -> Points:
+        """Step 3: pick the best scores, less a bonus for novelty. Each pick draws how daring it is."""
+        novelty = Novelty(self.space, known, candidates)
+        explore = self.explore * (min(len(known) / 20, 1) if self.priors else 1)  # hear a prior out first
+        picks: list[int] = []
+        for _ in range(min(count, len(candidates))):
+            hope = scores - DARING * explore * self.rng.exponential() * novelty.values()
+            hope[picks] = np.inf
+            picks.append(int(hope.argmin()))
+            novelty.add(picks[-1])
+        self._predicted.update(zip(self.space.keys(candidates[picks]), scores[picks].tolist(), strict=True))
+        return candidates[picks]
+
+    def retrain(self, known: Points, seconds: NDArray[np.float64]) -> None:
+        """Step 6: fit a model to this task's trials, and weigh each prior by how well it ordered them."""
+        if len(known) < (3 if self.priors else self.starts) or seconds[0] == seconds[-1]:
+            return
+        self.learner.fit(self.extract(self.space, known), seconds)
+        self.fitted, self.priors = self.learner, reweighed(self.priors, self.space, known, seconds)
+        own = Opinion(self.fitted, self.extract).standardised(self.space, np.concatenate([known, self.yardstick]))
+        self.opinions = [own, *self.priors]
+
+    def training_set(self) -> tuple[Points, NDArray[np.float64]]:
+        """Measured points and their times, the fastest first."""
+        rows = np.argsort(self.seconds, kind="stable")
+        if len(rows) > MOST_ROWS:
+            dropped = self.rng.choice(np.arange(MOST_ROWS // 2, len(rows)), len(rows) - MOST_ROWS, replace=False)
+            rows = np.delete(rows, dropped)
+        points = np.array([self.points[row] for row in rows], np.int32).reshape(len(rows), len(self.space.names))
+        return points, np.array(self.seconds)[rows]
 
     def _worth(self, points: Points) -> NDArray[np.float64]:
         worth, allowed = np.full(len(points), np.inf), self.space.allows(points)
-        if allowed.any():
-            worth[allowed] = self.scores(points[allowed])
+        worth[allowed] = self.scores(points[allowed])
         return worth
 
     def predicted(self, config: Config) -> float | None:

@@ -70,8 +70,10 @@ def carry_over(points: Points, source: Space, target: Space) -> Points:
     return carried
 
 
-def filled(points: Points, space: Space, rng: np.random.Generator) -> Points:
-    """These points with a random value for each ABSENT one."""
+def best_carried_over(records: list[Record], space: Space, rng: np.random.Generator) -> Points:
+    """The five best configurations of each related record as points of this space, with any gaps filled at random."""
+    bests = [carry_over(fastest(r, 5), r.space, space) for r in records if shared_knobs(r.space, space)]
+    points = np.concatenate([space.points([]), *bests])
     return np.where(points == ABSENT, rng.integers(space.lengths, size=points.shape, dtype=np.int32), points)
 
 

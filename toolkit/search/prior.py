@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import functools
 import warnings
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,63 +17,115 @@ from toolkit.core.errors import LooplabError
 from toolkit.core.space import Points, Space
 from toolkit.core.task import Record
 from toolkit.features import statistics
-from toolkit.features.extractors import Extractor, loops_and_knobs
+from toolkit.features.extractors import Extractor, extractor, loops_and_knobs
 from toolkit.features.knobs import knob_features
+from toolkit.models import pretrained as shipped
 from toolkit.models.metrics import spearman
 from toolkit.models.model import Model, fit_records, fresh
-from toolkit.models.pretrained import SHIPPED, load_prior
 from toolkit.models.ranker import Ranker
-from toolkit.search.history import shared_knobs
+from toolkit.search.history import usable
 
-FADE = [10.0, 1.0]
+FADE = 15  # after this many trials, a prior that they bear out counts as much as the task's own model
+MOST_OPINIONS = 6  # more records than this share one model
 
 
-@dataclass(frozen=True)
-class Prior:
-    """A model trained elsewhere, with the extractor that feeds it."""
+@dataclasses.dataclass(frozen=True)
+class Opinion:
+    """A fitted model with the extractor that feeds it, and its say among other models."""
 
     model: Model
     extract: Extractor
+    spread: float = 1.0  # the standard deviation of its scores, which makes unlike models comparable
+    weight: float = 1.0
+
+    def predict(self, features: Any, count: int) -> NDArray[np.float64]:
+        scores = np.asarray(self.model.predict(features), float)
+        if scores.shape != (count,) or not np.isfinite(scores).all():
+            raise LooplabError(f"The model must predict one finite score for each of the {count} configurations.")
+        return scores
+
+    def standardised(self, space: Space, points: Points) -> Self:
+        spread = self.predict(self.extract(space, points), len(points)).std() if len(points) else 0
+        return dataclasses.replace(self, spread=float(spread or 1))
+
+
+def each_score(opinions: Sequence[Opinion], space: Space, points: Points) -> list[NDArray[np.float64]]:
+    """Each opinion's standardised scores. Features that several of them read are computed once."""
+    features = dict.fromkeys(opinion.extract for opinion in opinions)
+    if loops_and_knobs in features:
+        both = loops_and_knobs(space, points)
+        features |= {loops_and_knobs: both, statistics.loop_statistics: both[:, : len(statistics.NAMES)]}
+    features = {extract: extract(space, points) if known is None else known for extract, known in features.items()}
+    return [opinion.predict(features[opinion.extract], len(points)) / opinion.spread for opinion in opinions]
+
+
+def verdict(opinions: Sequence[Opinion], space: Space, points: Points) -> NDArray[np.float64]:
+    """The weighted mean of the opinions' standardised scores; zero if there are none."""
+    heard = [opinion for opinion in opinions if opinion.weight > 0]
+    if not heard or not len(points):
+        return np.zeros(len(points))
+    return np.average(each_score(heard, space, points), axis=0, weights=[opinion.weight for opinion in heard])
+
+
+def reweighed(priors: Sequence[Opinion], space: Space, points: Points, seconds: NDArray[np.float64]) -> list[Opinion]:
+    """The priors' say beside the task's own model, whose say is 1.
+
+    It fades as trials come in, and is gone at once for a prior that orders them backwards.
+    """
+    weighed = []
+    for prior, scores in zip(priors, each_score(priors, space, points), strict=True):
+        trust = np.clip(0.5 + np.nan_to_num(spearman(seconds, scores)), 0, 1)
+        weighed.append(dataclasses.replace(prior, weight=float(trust * FADE / len(seconds) / len(priors))))
+    return weighed
+
+
+def learner(
+    model: Any, features: str | Extractor | None, space: Space, rng: np.random.Generator
+) -> tuple[Model, Extractor]:
+    """A copy of the user's model to train, and its extractor: the one asked for, its own, or the best at hand."""
+    own = getattr(model, "features", None)
+    chosen = own if features is None and (callable(own) or isinstance(own, str)) else features
+    return fresh(Ranker() if model is None else model, rng), extractor(chosen, space)
 
 
 def from_history(
-    records: list[Record], space: Space, model: Any, extract: Extractor, rng: np.random.Generator
-) -> list[Prior]:
-    """Models of the records: by loop statistics where both sides have loops, otherwise by the knobs that they share."""
-    by_knobs = functools.partial(knob_features, like=space)
+    history: list[Record] | None, space: Space, model: Model, extract: Extractor
+) -> tuple[list[Opinion], list[Record]]:
+    """Models of the usable records, and those records.
+
+    Schedules share one model, by loop statistics or the user's extractor. Other records are read by the knobs that
+    they share with this space, and each has a model of its own, so that one that misleads can be dropped alone.
+    """
+    ours = extract in (knob_features, loops_and_knobs, statistics.loop_statistics)
     loops = extract is not knob_features and statistics.has_loops(space)
+    records = [] if history is None else usable(history, space, loops=loops)
     schedules = [record for record in records if loops and statistics.has_loops(record.space)]
-    others = [r for r in records if not any(r is other for other in schedules) and shared_knobs(r.space, space)]
-    plans: list[tuple[list[Record], Extractor]] = [(schedules, statistics.loop_statistics), (others, by_knobs)]
-    if extract not in (knob_features, loops_and_knobs, statistics.loop_statistics):
-        plans = [(schedules + [r for r in others if r.space.names == space.names and not loops], extract)]
-    return [Prior(fit_records(fresh(model, rng), some, way), way) for some, way in plans if some]
+    others = [record for record in records if not (loops and statistics.has_loops(record.space))]
+    by_knobs = functools.partial(knob_features, like=space)
+    plans: list[tuple[Model, list[Record], Extractor]] = []
+    if schedules:
+        plans.append((model, schedules, statistics.loop_statistics if ours else extract))
+    for some in [others] if len(others) > MOST_OPINIONS else [[record] for record in others]:
+        # The user's extractor may go by positions, which mean the same only in an equal space.
+        alike = not ours and all(record.space.knobs == space.knobs for record in some)
+        plans.append((model, some, extract) if alike else (model if ours else Ranker(), some, by_knobs))
+    return [Opinion(fit_records(copy.deepcopy(m), some, way), way) for m, some, way in plans], records
 
 
-def from_pretrained(pretrained: Any, space: Space) -> list[Prior]:
-    """The prior that `Guided(pretrained=)` names. The shipped one is simply left out for a task without loops."""
+def from_pretrained(pretrained: Any, space: Space) -> list[Opinion]:
+    """The prior that `Guided(pretrained=)` names. True means the shipped one wherever it applies."""
+    if pretrained is True:
+        pretrained = shipped.SHIPPED if statistics.has_loops(space) and shipped.SHIPPED.exists() else None
     if pretrained is None or pretrained is False:
         return []
-    if pretrained is True:
-        if not statistics.has_loops(space) or not SHIPPED.exists():
-            return []
-        pretrained = SHIPPED
-    model = load_prior(pretrained) if isinstance(pretrained, str | Path) else pretrained
+    model = shipped.load_prior(pretrained) if isinstance(pretrained, str | Path) else pretrained
     if not hasattr(model, "predict"):
         raise LooplabError(f"pretrained must be True, False, a model's path or a fitted model, not {pretrained!r}.")
-    if callable(getattr(model, "features", None)):
-        return [Prior(model, model.features)]
+    if callable(own := getattr(model, "features", None)):
+        return [Opinion(model, own)]
     if not statistics.has_loops(space):
-        warnings.warn(
-            "The pretrained model reads loop statistics and this task has none, so it is not used.", stacklevel=2
-        )
+        warnings.warn("This task has no loops for the pretrained model to read, so it starts without.", stacklevel=2)
         return []
     if isinstance(model, Ranker) and model.feature_version_ is not None:
         model.require(statistics.NAMES, statistics.VERSION)
-    return [Prior(model, statistics.loop_statistics)]
-
-
-def trust(seconds: NDArray[np.float64], scores: NDArray[np.float64]) -> float:
-    """A prior's weight beside the task's own model: it fades as trials come in, and at once if they contradict it."""
-    agreement = np.nan_to_num(spearman(seconds, scores))
-    return FADE[0] / max(len(seconds), 1) * float(np.clip(0.5 + FADE[1] * agreement, 0, 1))
+    return [Opinion(model, statistics.loop_statistics)]
