@@ -1,0 +1,155 @@
+import itertools
+import json
+import math
+import os
+import threading
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import toolkit as tk
+from toolkit.experiments.comparison import Comparison
+from toolkit.experiments.statistics import mean_interval
+
+CELL = """
+import os
+
+class Walk:
+    def start(self, task, rng):
+        self.left = [{"x": x} for x in task.space.knobs["x"]] if os.getpid() != PARENT else []
+    def ask(self, count):
+        return [self.left.pop()]
+    def tell(self, trial):
+        pass
+"""
+
+
+class Walk:
+    """Takes the values in their order, or backwards."""
+
+    def __init__(self, step=1, pretrained=None):
+        self.step, self.pretrained = step, pretrained
+
+    def start(self, task, rng):
+        assert self.pretrained is not None
+        self.left = ({"x": x} for x in task.space.knobs["x"][:: self.step])
+
+    def ask(self, count):
+        return list(itertools.islice(self.left, count))
+
+    def tell(self, trial):
+        pass
+
+
+@pytest.fixture
+def table():
+    return tk.load_table(pd.DataFrame({"x": range(6), "seconds": [None, 400, 200, 800, 100, 500]}))
+
+
+def race(searchers, tasks, **options):
+    return tk.compare(searchers, tasks, **{"trials": 4, "seeds": 3, "jobs": 1, "progress": False} | options)
+
+
+def test_frame_summary_and_differences(table):
+    result = race({"up": Walk(), "down": Walk(-1)}, table)
+    frame = result.to_frame()
+    assert list(frame) == ["task", "searcher", "seed", "trial", "seconds", "best", "elapsed", "share"]
+    run = frame.query("searcher == 'up' and seed == 2")
+    assert (len(frame), run["best"].tolist()) == (24, [math.inf, 400, 200, 200])
+    assert run["share"].tolist() == [0, 0.25, 0.5, 0.5]
+    assert run["elapsed"].tolist() == pytest.approx([0, 400, 600, 1400], abs=50)
+    assert result.summary(at=[1, 4])["share"].tolist() == pytest.approx([0, 0.5, 0.2, 1])
+    assert result.summary(at=450, by="seconds")["share"].tolist() == [0.25, 0]
+    assert result.differences("up").iloc[0].tolist() == ["down", 4, 0.5, 0.5, 0.5, True]
+    assert repr(result).splitlines()[1] == "  down  1.000  (1.000 to 1.000)"
+    assert "recorded" in result.time_label
+
+
+def test_a_replay_spends_recorded_seconds(table):
+    result = race([Walk()], table, trials=None, seconds=500)
+    assert result.curves[0].seconds == (math.inf, 400, 200)
+    assert result.summary()["share"].tolist() == [0.25]  # the trial that overran the budget does not count
+
+
+def test_seeds_are_shared_and_differences_paired(table):
+    result = race([tk.Random(), tk.Random()], table, trials=2, seeds=8)
+    assert result.searchers == ["Random() 1", "Random() 2"]
+    assert result.summary().eval("high - low").min() > 0.1
+    assert result.differences().iloc[0].tolist()[2:] == [0, 0, 0, False]
+
+
+def test_factories_pretraining_and_copies(table):
+    cold = Walk()
+    result = race({"cold": cold, "warm": lambda task: Walk(pretrained=task.name), "class": Walk}, [table])
+    assert result.searchers == ["cold", "warm (pretrained)", "class"]
+    assert vars(cold) == {"step": 1, "pretrained": None}
+
+
+def test_a_searcher_from_a_notebook_cell_runs_in_other_processes(table):
+    cell = {"__name__": "__main__", "PARENT": os.getpid()}
+    exec(CELL, cell)
+    result = race([cell["Walk"](), tk.Random()], table, jobs=2)
+    assert [curve.seconds for curve in result.curves[:3]] == [(500, 100, 800, 200)] * 3
+    assert [c.seconds for c in result.curves[3:]] == [c.seconds for c in race([tk.Random()], table).curves]
+
+
+def test_live_tasks_run_here_against_the_best_known():
+    calls, lock = [], threading.Lock()
+
+    def measure(x):
+        with lock:
+            calls.append(x)
+        return x
+
+    result = race({"up": Walk(), "down": Walk(-1)}, tk.objective(measure, knobs={"x": [2, 4, 8]}), trials=1, jobs=2)
+    assert calls == [2, 8] * 3
+    assert result.select(searchers="down").summary()["share"].tolist() == [0.25]
+    assert (result.quantity_label, result.time_label) == ("Share of the best known", "Wall time (s)")
+
+
+def test_costs_below_zero_are_summarised_as_they_are():
+    assert race(Walk(), tk.objective(lambda x: -x, knobs={"x": [1, 2]})).summary()["best"].tolist() == [-2]
+
+
+def test_saving_is_exact_and_reproducible(table, tmp_path):
+    result = race([tk.Random(), Walk()], table)
+    first = result.save(tmp_path / "a.json.gz")
+    assert Comparison.load(first) == result
+    assert Comparison.load(first).save(tmp_path / "b.json.gz").read_bytes() == first.read_bytes()
+    pieces = race([tk.Random()], table) + race([Walk()], table)
+    bare = pieces.save(tmp_path / "c.json", clock=False)
+    assert bare.read_bytes() == result.save(tmp_path / "d.json", clock=False).read_bytes()
+    assert Comparison.load(bare).summary().equals(result.summary())
+    with pytest.raises(tk.LooplabError, match="without its clock"):
+        Comparison.load(bare).summary(by="seconds")
+    document = json.loads(bare.read_text())
+    for change, words in (({"version": 2}, "newer"), ({"times": []}, "not a whole"), ({"settings": {}}, "not a whole")):
+        bare.write_text(json.dumps(document | change))
+        with pytest.raises(tk.LooplabError, match=words):
+            Comparison.load(bare)
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda t: race([], t), "no searchers"),
+        (lambda t: race(["guided"], t), "not a searcher"),
+        (lambda t: race(Walk(), "matmul"), "not a task"),
+        (lambda t: race(Walk(), t, trials=None), "needs a budget"),
+        (lambda t: race(Walk(), t, seeds=[1, 1]), "seeds must"),
+        (lambda t: race(Walk(), t, jobs=0), "jobs must"),
+        (lambda t: race(Walk(), t).summary(at=5), "within the budget"),
+        (lambda t: race(Walk(), t).differences("Run"), "no searcher 'Run'"),
+        (lambda t: race(Walk(), t) + race(Walk(), t, trials=2), "differ in trials"),
+    ],
+)
+def test_mistakes_are_named(table, call, words):
+    with pytest.raises(tk.LooplabError, match=words):
+        call(table)
+
+
+def test_intervals_cover_the_mean_as_often_as_they_claim():
+    _, low, high = mean_interval(np.random.default_rng(0).normal(size=(10, 1000)))
+    assert ((low < 0) & (high > 0)).mean() == pytest.approx(0.95, abs=0.02)
+    assert np.isnan(mean_interval([1.0])[1:]).all()

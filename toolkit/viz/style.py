@@ -1,0 +1,134 @@
+"""One look for every figure, without pyplot and without touching matplotlib's global settings."""
+
+from __future__ import annotations
+
+import io
+import os
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.text import Annotation, Text
+from matplotlib.transforms import Affine2D, Transform
+
+from toolkit.core.errors import LooplabError
+
+# The colour-blind-safe palettes of Okabe and Ito, and of Paul Tol.
+BLUE, ORANGE, GREEN, RED, PINK, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
+GREY, INK = "#777777", "#222222"
+OTHERS = (RED, "#332288", SKY, "#882255", "#999933", "#44AA99", "#AA4499", "#663300")
+SEARCHERS = {"guided": BLUE, "genetic": GREEN, "annealing": ORANGE, "random": GREY, "copula": PINK}
+WIDTH, HEIGHT = 4.8, 3.0  # inches; at a paper's column width, text of 10 points becomes 7
+SMALL = 9
+
+
+class _Figure(Figure):
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        picture = io.BytesIO()
+        self.savefig(picture, format="png", dpi=160, metadata={"Software": None})
+        return picture.getvalue(), {"width": round(110 * self.get_figwidth())}
+
+
+class _Axes(Axes):
+    def clear(self) -> None:
+        super().clear()
+        self.spines[["top", "right"]].set_visible(False)
+        self.tick_params(which="both", labelsize=SMALL, color=GREY)
+        self.set_prop_cycle(color=[BLUE, ORANGE, GREEN, PINK, *OTHERS])
+        self.set_axisbelow(True)
+
+    def set_title(self, label: str, *args: Any, **options: Any) -> Text:
+        options.setdefault("size" if "size" in options else "fontsize", 10)
+        return super().set_title(label, *args, **options)
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]] | None:
+        return self.figure._repr_png_() if isinstance(self.figure, _Figure) else None
+
+
+def figure(
+    rows: int = 1, columns: int = 1, *, width: float | None = None, height: float | None = None, **options: Any
+) -> Figure:
+    """A figure with a grid of axes, found in `.axes`. It shows as a cell's last value, and so does any of its axes.
+
+    Sizes are in inches. Other options, such as `sharey`, go to `Figure.subplots`.
+    """
+    size = (width or min(WIDTH * columns, 2 * WIDTH), height or HEIGHT * rows)
+    made = _Figure(figsize=size, layout="constrained", facecolor="white")
+    FigureCanvasAgg(made)
+    made.subplots(rows, columns, subplot_kw={"axes_class": _Axes} | options.pop("subplot_kw", {}), **options)
+    return made
+
+
+def save_figure(drawn: Any, name: str) -> Figure:
+    """Write `name`.png and `name`.pdf to the folder LOOPLAB_FIGURES, if that is set. Takes a figure or its axes."""
+    whole = drawn.figure
+    if not name or any(mark in name for mark in "/\\:"):
+        raise LooplabError(f"A figure's name is a file's name with no folder, such as 'convergence', not {name!r}.")
+    if folder := os.environ.get("LOOPLAB_FIGURES"):
+        undated = {"Creator": None, "Producer": None, "CreationDate": None}
+        try:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            whole.savefig(Path(folder, f"{name}.png"), dpi=200, metadata={"Software": None})
+            with matplotlib.rc_context({"pdf.fonttype": 42}):  # publishers refuse the default fonts
+                whole.savefig(Path(folder, f"{name}.pdf"), metadata=undated)
+        except OSError as error:
+            raise LooplabError(f"The figure cannot be saved: {error}. Set LOOPLAB_FIGURES to another folder.") from None
+    return whole
+
+
+def colours(names: Iterable[str]) -> dict[str, str]:
+    """A colour for each searcher. It follows from the name, unless another of these names has taken it."""
+    chosen: dict[str, str] = {}
+    listed = list(names)
+    for name in sorted(listed, key=lambda name: (_family(name) not in SEARCHERS, name)):
+        start = zlib.crc32(name.encode()) % len(OTHERS)
+        wishes = [SEARCHERS.get(_family(name), OTHERS[start]), *OTHERS[start:], *OTHERS[:start]]
+        chosen[name] = next((wish for wish in wishes if wish not in chosen.values()), wishes[0])
+    return {name: chosen[name] for name in listed}
+
+
+def _family(name: str) -> str:
+    return name.lower().removesuffix("()")
+
+
+def plain(text: object) -> str:
+    """Text that matplotlib shows as it is, and never reads as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def label_line(ax: Axes, y: float, text: str, colour: str = INK) -> None:
+    """Name a line to the right of the axes, as near to its last value `y` as the other names allow."""
+    ax.add_artist(_EndLabel(y, plain(text), colour))
+
+
+class _EndLabel(Annotation):
+    """Finds its place each time it is drawn, when the limits, the layout and the other labels are known."""
+
+    def __init__(self, level: float, text: str, colour: str) -> None:
+        # One pixel off the place, because layout passes over a text at (0, 0) on a logarithmic axis.
+        super().__init__(text, (1, 1), xycoords=self._place, annotation_clip=False)
+        self.level = level
+        self.set(color=colour, fontsize=SMALL, verticalalignment="center", clip_on=False)
+
+    def _place(self, renderer: Any) -> Transform:
+        from scipy.optimize import isotonic_regression
+
+        ax = self.axes
+        assert isinstance(ax, Axes)
+        labels = [text for text in ax.texts if isinstance(text, _EndLabel)]
+        wanted = ax.get_yaxis_transform().transform([(1, label.level) for label in labels])[:, 1]
+        order = np.argsort(-wanted, kind="stable")[::-1]
+        heights = renderer.points_to_pixels(1.15 * SMALL) * np.array(
+            [1 + labels[i].get_text().count("\n") for i in order]
+        )
+        stacked = np.cumsum(heights) - heights / 2 - heights[0] / 2
+        # With each label's room taken out, "no overlap" means "not decreasing": the nearest such places are a fit.
+        places = np.clip(isotonic_regression(wanted[order] - stacked).x, ax.bbox.y0, ax.bbox.y1 - stacked[-1]) + stacked
+        own = order.tolist().index(labels.index(self))
+        return Affine2D().translate(ax.bbox.x1 + renderer.points_to_pixels(4), places[own] - 1)
