@@ -131,6 +131,8 @@ BROKEN = {
     "neither": "[[1]]",
     "lacks 'order'": CACHE.replace('"order": "ikj",', ""),
     "format": "[" * 100_000,
+    "no knobs": CACHE.replace('["block", "order"]', "[]"),
+    "not a number": "a,seconds\n1,1" + " 000" * 2000,
     "cannot be a knob's value": CACHE.replace('"ikj"', "{}"),
 }
 
@@ -156,6 +158,11 @@ def test_bad_sources_and_targets(tmp_path, load):
 
 def test_cells_are_never_evaluated(load):
     assert rows(load("a,seconds\n(1 / 0),1\n(print),2\n012,3\n")) == [("(1 / 0)", 1), ("(print)", 2), ("012", 3)]
+
+
+def test_huge_numbers_survive_an_export(load, tmp_path):
+    table = load(f"a,seconds,status,elapsed,predicted\n{10**400},1,ok,{10**400},{10**400}\n")
+    assert load_table(write_csv(table, tmp_path / "out.csv")).trials == [Trial({"a": 10**400}, 1.0)]
 
 
 def test_dataframes(load):

@@ -6,6 +6,7 @@ import contextlib
 import math
 import numbers
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
@@ -152,9 +153,13 @@ def with_fields(outcome: Outcome, status: Any, message: Any, elapsed: Any, predi
         outcome.seconds,
         outcome.status,
         "" if message is None else str(message),
-        elapsed if isinstance(elapsed, int | float) else 0.0,
-        predicted if isinstance(predicted, int | float) else None,
+        _finite(elapsed) or 0.0,
+        _finite(predicted),
     )
+
+
+def _finite(value: Any) -> float | None:
+    return float(value) if isinstance(value, int | float) and abs(value) <= sys.float_info.max else None
 
 
 def _time_column(table: Columns, names: list[str], choices: Choices) -> int:

@@ -69,6 +69,8 @@ class Measurements:
     def to_table(self, name: str, sizes: Mapping[str, float] | None) -> Table:
         if not self.outcomes:
             raise LooplabError("It has no measurements. A table needs at least one row.")
+        if not self.knobs:
+            raise LooplabError("It has no knobs. A table needs at least one.")
         knobs, points = {}, np.empty((len(self.outcomes), len(self.knobs)), np.int32)
         for column, (knob, values) in enumerate(self.knobs.items()):
             knobs[knob], points[:, column] = _positions(values)

@@ -12,11 +12,12 @@ from toolkit.core.errors import LooplabError
 
 WORDS = {"": None, "None": None, "True": True, "TRUE": True, "true": True}
 WORDS |= {"False": False, "FALSE": False, "false": False}
+LONGEST_NUMBER = 600  # characters; Python refuses to convert very long integers
 FORMULA_START = "=+-@"
 GROUPING = " '’\xa0\u202f"
 NUMBER = {
     decimal: re.compile(
-        rf"[+-]?(?:(?:[1-9]\d{{0,2}}(?:[{other}{GROUPING}]\d{{3}})+|0|[1-9]\d{{0,99}})(?:[{decimal}]\d*)?|[{decimal}]\d+)"
+        rf"[+-]?(?:(?:[1-9]\d{{0,2}}(?:[{other}{GROUPING}]\d{{3}})+|0|[1-9]\d*)(?:[{decimal}]\d*)?|[{decimal}]\d+)"
         r"(?:[eE][+-]?\d+)?",
         re.ASCII,
     )
@@ -28,7 +29,7 @@ PLAIN_DIGITS = {decimal: str.maketrans(decimal, ".", other + GROUPING) for decim
 def parse_number(text: str, decimal: str = ".") -> int | float | None:
     """The number that a cell shows, or None. Digits with a leading zero, as in the loop order 012, are text."""
     text = text.replace("−", "-")
-    if not NUMBER[decimal].fullmatch(text):
+    if len(text) > LONGEST_NUMBER or not NUMBER[decimal].fullmatch(text):
         return None
     digits = text.translate(PLAIN_DIGITS[decimal])
     return int(digits) if digits.lstrip("+-").isdigit() else float(digits)
