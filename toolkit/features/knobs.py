@@ -63,7 +63,8 @@ def _columns(
     space: Space, like: Space, compact: bool
 ) -> tuple[dict[str, tuple[int, NDArray[np.float32]]], dict[str, tuple[str, str]]]:
     """Columns to look up by one knob's position, and columns that are the sum of two of those."""
-    tables, counts = {}, []
+    tables: dict[str, tuple[int, NDArray[np.float32]]] = {}
+    counts = []
     for name, values in like.knobs.items():
         if len(values) == 1:
             continue

@@ -67,7 +67,7 @@ def ranknet(scores: Vector, faster: Rows, slower: Rows, weight: Vector) -> tuple
     push, rows = weight * wrong, len(scores)
     bend = push * (1 - wrong)
     gradient = np.bincount(faster, push, rows) - np.bincount(slower, push, rows)
-    return gradient, np.bincount(faster, bend, rows) + np.bincount(slower, bend, rows) + 1e-6
+    return gradient.astype(float), np.bincount(faster, bend, rows) + np.bincount(slower, bend, rows) + 1e-6
 
 
 def _pairs(seconds: Vector, rows: Rows, rng: np.random.Generator, *, top: bool) -> tuple[Rows, Rows, Vector]:

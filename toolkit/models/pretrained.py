@@ -21,7 +21,7 @@ def train_prior(records: Iterable[Record], **options: Any) -> Ranker:
     usable = [record for record in records if record.trials and statistics.has_loops(record.space)]
     if not any(trial.ok for record in usable for trial in record.trials):
         raise LooplabError("No record has a successful trial of a loop schedule. Give runs or tables of kernels.")
-    ranker = fit_records(Ranker(**{"rounds": 200, "leaves": 31} | options), usable, statistics.loop_statistics)
+    ranker = fit_records(Ranker(rounds=200, leaves=31).set_params(**options), usable, statistics.loop_statistics)
     ranker.feature_names_, ranker.feature_version_ = list(statistics.NAMES), statistics.VERSION
     return ranker
 

@@ -14,13 +14,13 @@ from toolkit.core.errors import LooplabError
 from toolkit.models.losses import LOSSES, Loss, objective
 from toolkit.models.metrics import pairwise_accuracy
 from toolkit.models.model import group_rows
-from toolkit.models.trees import Trees
+from toolkit.models.trees import Trees, main_names
 
 FORMAT = 1
 HEADER = "looplab="
 
 # LightGBM's own defaults learn nothing from fewer than 40 rows, and a search has to learn from ten.
-PARAMETERS = {
+PARAMETERS: dict[str, Any] = {
     "learning_rate": 0.2,
     "min_data_in_leaf": 1,
     "min_data_in_bin": 1,
@@ -77,7 +77,9 @@ class Ranker:
         derivatives = objective(self.loss, times, group_rows(groups, len(times)), rng)
         rounds, leaves = (30, 8) if len(times) <= 600 else (100, 31)
         parameters = PARAMETERS | {"num_leaves": self.leaves or leaves, "seed": int(rng.integers(2**31))}
-        self.trees_ = Trees.boost(matrix, derivatives, self.rounds or rounds, parameters | dict(self.params or {}))
+        parameters |= main_names(self.params or {})
+        rounds = parameters.pop("num_iterations", self.rounds or rounds)
+        self.trees_ = Trees.boost(matrix, derivatives, rounds, parameters)
         self.n_features_in_ = matrix.shape[1]
         columns = getattr(features, "columns", None)
         self.feature_names_: list[str] | None = None if columns is None else [str(name) for name in columns]

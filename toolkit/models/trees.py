@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib.util
+import json
 import runpy
 import sys
 import weakref
@@ -70,6 +71,18 @@ class Trees:
         gains = np.zeros(count.value)
         _call("BoosterFeatureImportance", self._handle, ALL_TREES, GAIN, _at(gains))
         return gains
+
+
+def main_names(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """Parameters under their main names, since LightGBM ignores an alias when the main name is given too."""
+    if not parameters:
+        return {}
+    buffer = ctypes.create_string_buffer(1 << 16)
+    _call("DumpParamAliases", c_int64(len(buffer)), byref(c_int64()), buffer)
+    names = {alias: name for name, aliases in json.loads(buffer.value).items() for alias in [name, *aliases]}
+    if unknown := parameters.keys() - names.keys():
+        raise LooplabError(f"LightGBM has no parameter {min(unknown)!r}. Its manual lists them under Parameters.")
+    return {names[alias]: value for alias, value in parameters.items()}
 
 
 @functools.cache

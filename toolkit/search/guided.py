@@ -75,7 +75,7 @@ class Guided:
         self.points: list[Points] = []
         self.seconds: list[float] = []
         self._predicted: dict[bytes, float] = {}
-        priors, records = from_history(self.history, space, self.learner, self.extract)
+        priors, records = from_history(self.history, task, self.learner, self.extract)
         priors += from_pretrained(self.pretrained, space)
         self.hints = best_carried_over(records, space, rng)
         self.yardstick = self.unseen.sample(200) if priors else space.points([])

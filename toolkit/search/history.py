@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -55,6 +55,12 @@ def shared_knobs(source: Space, target: Space) -> list[str]:
     ]
 
 
+def nearness(theirs: Mapping[str, float], ours: Mapping[str, float]) -> float:
+    """The mean ratio of the smaller size to the larger, over the sizes that both have; 1 if there are none."""
+    pairs = [sorted((theirs[name] + 1, size + 1)) for name, size in ours.items() if name in theirs]
+    return sum(small / large for small, large in pairs) / len(pairs) if pairs else 1.0
+
+
 def fastest(record: Record, count: int) -> Points:
     """The points of a record's fastest successful trials, the best first."""
     trials = sorted((trial for trial in record.trials if trial.ok), key=lambda trial: trial.seconds)
@@ -78,9 +84,10 @@ def best_carried_over(records: list[Record], space: Space, rng: np.random.Genera
 
 
 def _translation(theirs: tuple[Any, ...], ours: tuple[Any, ...]) -> Points:
-    positions = np.array([ours.index(value) if value in ours else ABSENT for value in theirs], np.int32)
+    places = {value: position for position, value in enumerate(ours)}
+    positions = np.array([places.get(value, ABSENT) for value in theirs], np.int32)
     their_sizes, our_sizes = magnitudes(theirs), magnitudes(ours)
-    if their_sizes is None or our_sizes is None:
-        return positions
-    nearest = abs(their_sizes[:, None] - our_sizes).argmin(axis=1)
-    return np.where(positions == ABSENT, nearest, positions).astype(np.int32)
+    if their_sizes is not None and our_sizes is not None:
+        for lacking in np.flatnonzero(positions == ABSENT):
+            positions[lacking] = abs(our_sizes - their_sizes[lacking]).argmin()
+    return positions

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from toolkit.core.errors import LooplabError
 from toolkit.core.space import Points, Space
-from toolkit.core.task import Record
+from toolkit.core.task import Record, Task
 from toolkit.features import statistics
 from toolkit.features.extractors import Extractor, extractor, loops_and_knobs
 from toolkit.features.knobs import knob_features
@@ -23,7 +23,7 @@ from toolkit.models import pretrained as shipped
 from toolkit.models.metrics import spearman
 from toolkit.models.model import Model, fit_records, fresh
 from toolkit.models.ranker import Ranker
-from toolkit.search.history import usable
+from toolkit.search.history import nearness, usable
 
 FADE = 15  # after this many trials, a prior that they bear out counts as much as the task's own model
 MOST_OPINIONS = 6  # more records than this share one model
@@ -35,47 +35,61 @@ class Opinion:
 
     model: Model
     extract: Extractor
-    spread: float = 1.0  # the standard deviation of its scores, which makes unlike models comparable
+    centre: float = 0.0
+    spread: float = 1.0  # the mean and standard deviation of its scores, which make unlike models comparable
+    nearness: float = 1.0  # how alike its records' sizes are to the task's
     weight: float = 1.0
+    veto: float = 0.0  # further weight against whatever it thinks slower than the average configuration
 
     def predict(self, features: Any, count: int) -> NDArray[np.float64]:
         scores = np.asarray(self.model.predict(features), float)
         if scores.shape != (count,) or not np.isfinite(scores).all():
             raise LooplabError(f"The model must predict one finite score for each of the {count} configurations.")
-        return scores
+        return (scores - self.centre) / self.spread
 
     def standardised(self, space: Space, points: Points) -> Self:
-        spread = self.predict(self.extract(space, points), len(points)).std() if len(points) else 0
-        return dataclasses.replace(self, spread=float(spread or 1))
+        """A new opinion, scaled so that these points' scores have mean 0 and standard deviation 1."""
+        if not len(points):
+            return self
+        scores = self.predict(self.extract(space, points), len(points))
+        return dataclasses.replace(self, centre=float(scores.mean()), spread=float(scores.std() or 1))
 
 
 def each_score(opinions: Sequence[Opinion], space: Space, points: Points) -> list[NDArray[np.float64]]:
     """Each opinion's standardised scores. Features that several of them read are computed once."""
-    features = dict.fromkeys(opinion.extract for opinion in opinions)
-    if loops_and_knobs in features:
-        both = loops_and_knobs(space, points)
-        features |= {loops_and_knobs: both, statistics.loop_statistics: both[:, : len(statistics.NAMES)]}
-    features = {extract: extract(space, points) if known is None else known for extract, known in features.items()}
-    return [opinion.predict(features[opinion.extract], len(points)) / opinion.spread for opinion in opinions]
+    features: dict[int, Any] = {}
+    if any(opinion.extract is loops_and_knobs for opinion in opinions):
+        both = features[id(loops_and_knobs)] = loops_and_knobs(space, points)
+        features[id(statistics.loop_statistics)] = both[:, : len(statistics.NAMES)]
+    for opinion in opinions:
+        if id(opinion.extract) not in features:
+            features[id(opinion.extract)] = opinion.extract(space, points)
+    return [opinion.predict(features[id(opinion.extract)], len(points)) for opinion in opinions]
 
 
 def verdict(opinions: Sequence[Opinion], space: Space, points: Points) -> NDArray[np.float64]:
-    """The weighted mean of the opinions' standardised scores; zero if there are none."""
+    """The weighted mean of the opinions' standardised scores, with their vetoes; zero if there are none."""
     heard = [opinion for opinion in opinions if opinion.weight > 0]
     if not heard or not len(points):
         return np.zeros(len(points))
-    return np.average(each_score(heard, space, points), axis=0, weights=[opinion.weight for opinion in heard])
+    scores = np.array(each_score(heard, space, points))
+    vetoes = np.array([[opinion.veto] for opinion in heard]) * np.maximum(scores, 0)
+    return np.average(scores, axis=0, weights=[opinion.weight for opinion in heard]) + vetoes.sum(axis=0)
 
 
 def reweighed(priors: Sequence[Opinion], space: Space, points: Points, seconds: NDArray[np.float64]) -> list[Opinion]:
     """The priors' say beside the task's own model, whose say is 1.
 
-    It fades as trials come in, and is gone at once for a prior that orders them backwards.
+    It fades as trials come in, and sooner for a prior that orders them backwards. A prior that orders them well
+    keeps a veto, since the task's own model cannot know how dreadful the places are that it was spared.
     """
-    weighed = []
+    weighed, count = [], len(seconds)
     for prior, scores in zip(priors, each_score(priors, space, points), strict=True):
-        trust = np.clip(0.5 + np.nan_to_num(spearman(seconds, scores)), 0, 1)
-        weighed.append(dataclasses.replace(prior, weight=float(trust * FADE / len(seconds) / len(priors))))
+        agreement = float(np.nan_to_num(spearman(seconds, scores))) * count / (count + 5)  # a few trials prove little
+        trust = min(max(0.5 + 1.25 * agreement, 0), 1)
+        part = prior.nearness / sum(other.nearness for other in priors)
+        weight, veto = part * trust * FADE / count, part * 3 * max(agreement, 0)
+        weighed.append(dataclasses.replace(prior, weight=weight, veto=veto))
     return weighed
 
 
@@ -89,13 +103,14 @@ def learner(
 
 
 def from_history(
-    history: list[Record] | None, space: Space, model: Model, extract: Extractor
+    history: list[Record] | None, task: Task, model: Model, extract: Extractor
 ) -> tuple[list[Opinion], list[Record]]:
     """Models of the usable records, and those records.
 
     Schedules share one model, by loop statistics or the user's extractor. Other records are read by the knobs that
     they share with this space, and each has a model of its own, so that one that misleads can be dropped alone.
     """
+    space = task.space
     ours = extract in (knob_features, loops_and_knobs, statistics.loop_statistics)
     loops = extract is not knob_features and statistics.has_loops(space)
     records = [] if history is None else usable(history, space, loops=loops)
@@ -109,7 +124,11 @@ def from_history(
         # The user's extractor may go by positions, which mean the same only in an equal space.
         alike = not ours and all(record.space.knobs == space.knobs for record in some)
         plans.append((model, some, extract) if alike else (model if ours else Ranker(), some, by_knobs))
-    return [Opinion(fit_records(copy.deepcopy(m), some, way), way) for m, some, way in plans], records
+    opinions = []
+    for template, some, way in plans:
+        near = max(nearness(record.sizes, task.sizes) for record in some)
+        opinions.append(Opinion(fit_records(copy.deepcopy(template), some, way), way, nearness=near, weight=near))
+    return opinions, records
 
 
 def from_pretrained(pretrained: Any, space: Space) -> list[Opinion]:

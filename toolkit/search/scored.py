@@ -51,7 +51,8 @@ class Scored:
         return [config for _, _, config in chosen]
 
     def _refill(self, count: int) -> None:
-        space, configs = self.task.space, []
+        space = self.task.space
+        configs: list[Config] = []
         for _ in range(count + 100):  # a searcher may give fewer than it is asked for, or repeat itself
             if len(configs) >= count or not (offered := self.searcher.ask(count - len(configs))):
                 break
@@ -88,7 +89,7 @@ class RankerScorer:
         if self._trained is None or self._trained[0] is not task:
             rng = np.random.default_rng(0)
             model, extract = learner(self.model, self.features, task.space, rng)
-            opinions, _ = from_history(self.history, task.space, model, extract)
+            opinions, _ = from_history(self.history, task, model, extract)
             yardstick = task.space.sample(200, rng)
             self._trained = task, [opinion.standardised(task.space, yardstick) for opinion in opinions]
         return verdict(self._trained[1], task.space, task.space.points(configs))
