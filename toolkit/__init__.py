@@ -17,6 +17,11 @@ _HOMES = {
     "Random": "search.random",
     "Ranker": "models.ranker",
     "compare": "experiments.compare",
+    "delete_run": "tuning.stored",
+    "kernel": "tuning.kernel",
+    "list_runs": "tuning.stored",
+    "load_run": "tuning.stored",
+    "measure": "tuning.tune",
     "load_table": "store.tables",
     "objective": "measuring.objective",
     "tune": "tuning.tune",
@@ -24,6 +29,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("kernels", "viz"):
+        return import_module(f"toolkit.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'toolkit' has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"toolkit.{_HOMES[name]}"), name)

@@ -6,7 +6,7 @@ import dataclasses
 import math
 import numbers
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -56,7 +56,8 @@ class Budget:
 class Search:
     """A search under way. Iterate over it for each trial as it ends; afterwards `stopped` says why it did.
 
-    `started` is the `time.monotonic()` from which `budget.seconds` counts.
+    `started` is the `time.monotonic()` from which `budget.seconds` counts; a search makes one trial however
+    short that is. `stopping` is asked between batches.
     """
 
     def __init__(
@@ -69,12 +70,13 @@ class Search:
         seed: int | None = None,
         earlier: Sequence[Trial] = (),
         started: float | None = None,
+        stopping: Callable[[], bool] = lambda: False,
     ) -> None:
         self.space: Space = task.space
         self.searcher, self.measurer, self.budget = searcher, measurer, budget
         self.started = time.monotonic() if started is None else started
         self.trials: list[Trial] = []
-        self.stopped = ""
+        self.stopped, self._stopping = "", stopping
         self._elapsed_before = earlier[-1].elapsed if earlier else 0.0
         self._seen = set(self.space.keys(self.space.points(trial.config for trial in earlier)))
         self._best, self._since_best = math.inf, 0
@@ -110,8 +112,9 @@ class Search:
     def _should_stop(self) -> bool:
         budget = self.budget
         rules = {
+            "stopped": self._stopping(),
             "trials": budget.trials is not None and len(self.trials) >= budget.trials,
-            "seconds": budget.seconds is not None and time.monotonic() - self.started >= budget.seconds,
+            "seconds": bool(self.trials) and time.monotonic() - self.started >= (budget.seconds or math.inf),
             "patience": budget.patience is not None and self._since_best >= budget.patience,
             "failures": len(self.trials) == HOPELESS_AFTER and self._best == math.inf,
         }

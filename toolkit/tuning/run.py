@@ -1,22 +1,157 @@
-"""The result of tuning."""
+"""The result of tuning, as users hold it."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import dataclasses
+import html
+import os
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from toolkit.core.errors import LooplabError
 from toolkit.core.space import Space
 from toolkit.core.task import Trial
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-@dataclass
+    from toolkit.tuning.diagnosis import Diagnosis
+
+ENDINGS = {"trials": "", "seconds": "", "patience": "no longer improving", "space": "the space is used up"}
+
+
+@dataclass(repr=False)
 class Run:
+    """A search's trials and its winner.
+
+    `stopped` names the rule that ended it. A kernel's run also has `result`, the figures of its finals, and
+    `module`, the winner's source.
+    """
+
     task_name: str
     space: Space
     sizes: dict[str, float]
     trials: list[Trial]
     searcher: str = ""
     stopped: str = ""
+    name: str | None = None
+    result: dict[str, Any] = field(default_factory=dict)
+    module: str | None = None
 
     @property
     def best(self) -> Trial:
-        return min(self.trials, key=lambda trial: trial.seconds)
+        """The fastest trial. For a kernel it is the winner of the finals, with the seconds of that second timing."""
+        good = [trial for trial in self.trials if trial.ok]
+        if not good:
+            first = f" The first said: {self.trials[0].message}" if self.trials else ""
+            raise LooplabError(f"None of the run's {len(self.trials)} trials succeeded.{first}")
+        if "winner" in self.result:
+            return dataclasses.replace(self.trials[self.result["winner"]], seconds=self.result["seconds"])
+        return min(good, key=lambda trial: trial.seconds)
+
+    @property
+    def speedup(self) -> float | None:
+        """How many times faster than the function as written the compiled kernel is, if that was measured."""
+        return self.result["written_seconds"] / self.result["call_seconds"] if "winner" in self.result else None
+
+    @property
+    def gflops(self) -> float | None:
+        """Billions of the loop nests' arithmetic operations a second."""
+        operations = self.result.get("operations")
+        return operations / self.result.get("call_seconds", self.best.seconds) / 1e9 if operations else None
+
+    @property
+    def schedule(self) -> str:
+        """The best configuration in words."""
+        config = self.best.config
+        plain = ", ".join(f"{name}={value!r}" for name, value in config.items())
+        return self.result.get("schedule") or (
+            self.space.describe(config) if hasattr(self.space, "describe") else plain
+        )
+
+    @property
+    def source(self) -> str:
+        """The best schedule's generated code for the tuned sizes; empty for an objective or a table."""
+        return self.result.get("source", "")
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row a trial: the knobs, then seconds, status, message, elapsed and predicted."""
+        import pandas as pd
+
+        columns = {name: [trial.config[name] for trial in self.trials] for name in self.space.names}
+        for name in ("seconds", "status", "message", "elapsed", "predicted"):
+            if name in columns:
+                columns[f"knob_{name}"] = columns.pop(name)
+            columns[name] = [getattr(trial, name) for trial in self.trials]
+        return pd.DataFrame(columns)
+
+    def _module(self) -> str:
+        if self.module is None:
+            raise LooplabError(
+                "This run has no code: it is of an objective or a table, or its search was killed before the end. "
+                "Use run.best.config, or finish it with tune(task, name=...)."
+            )
+        return self.module
+
+    def compile(self) -> Any:
+        """The winner as a numba function. It takes any arguments that the function as written takes."""
+        from toolkit.loops.loading import load_function
+        from toolkit.store.code import keep
+
+        return load_function(self._module(), self.task_name, keep(self._module()))
+
+    def export(self, path: str | os.PathLike[str]) -> Path:
+        """Write the winner as a module (.py) that needs only numba and NumPy, or the trials as .csv or T4 (.json)."""
+        from toolkit.store.writers import write_csv, write_t4
+
+        path = Path(path)
+        if path.suffix.lower() not in (".py", ".csv", ".json"):
+            raise LooplabError(
+                f"Name the file .py for the kernel, .csv for the trials or .json for T4, not {path.name}."
+            )
+        try:
+            if path.suffix.lower() == ".py":
+                path.write_text(self._module(), "utf-8")
+            else:
+                (write_csv if path.suffix.lower() == ".csv" else write_t4)(self, path)
+        except OSError as error:
+            raise LooplabError(f"{path} cannot be written: {error.strerror}. Choose another place.") from None
+        return path
+
+    def diagnose(self) -> Diagnosis:
+        """Whether the search is stuck exploiting or wandering, and what to change."""
+        from toolkit.tuning.diagnosis import diagnose
+
+        return diagnose(self.space, self.trials)
+
+    def __repr__(self) -> str:
+        failures = Counter(trial.status for trial in self.trials if not trial.ok)
+        notes = [f"{count} {status}" for status, count in failures.items()] + [ENDINGS.get(self.stopped, self.stopped)]
+        aside = f" ({', '.join(filter(None, notes))})" * any(notes)
+        lines = [f"{self.task_name}: {len(self.trials)} trial{'s' * (len(self.trials) != 1)} by {self.searcher}{aside}"]
+        if len(self.trials) == failures.total():
+            return lines[0]
+        figures = [
+            duration(self.result.get("call_seconds", self.best.seconds)) if self.module else f"{self.best.seconds:.6g}"
+        ]
+        figures += [f"{self.gflops:.3g} GFLOP/s"] if self.gflops else []
+        if self.result.get("kept"):
+            return f"{lines[0]}\nBest: {', '.join(figures)}. No schedule beat the function as written, so it is kept."
+        if self.speedup:
+            times = f"{self.speedup:.0f}" if self.speedup >= 100 else f"{self.speedup:.3g}"
+            figures.append(f"{'at least ' * self.result['at_least']}{times}× the speed of the function as written")
+        return "\n".join([*lines, f"Best: {', '.join(figures)}", self.schedule])
+
+    def _repr_html_(self) -> str:
+        from toolkit.viz.display import convergence_image
+
+        code = f"<details><summary>Generated source</summary><pre>{html.escape(self.source)}</pre></details>"
+        lines = "<br>".join(map(html.escape, repr(self).splitlines()))
+        return f"<div><p>{lines}</p>{code * bool(self.source)}{convergence_image(self)}</div>"
+
+
+def duration(seconds: float) -> str:
+    unit, scale = ("s", 1.0) if seconds >= 0.9995 else ("ms", 1e3) if seconds >= 0.9995e-3 else ("µs", 1e6)
+    return f"{seconds * scale:.3g} {unit}"

@@ -2,23 +2,212 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
+import math
+import sys
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import closing
+from typing import Any
 
+from toolkit.core.errors import LooplabError
 from toolkit.core.loop import Budget, Search, Searcher
-from toolkit.core.task import Task
-from toolkit.tuning.run import Run
+from toolkit.core.task import Task, Trial
+from toolkit.tuning.run import Run, duration
+from toolkit.tuning.stored import Keeper
+
+DEFAULT_SECONDS, DEFAULT_TRIALS = 20, 100  # for a kernel, and for other tasks
+FINALS_SECONDS = 2.0
+
+
+class Tuning:
+    """A run under way. Iterate over it for each trial as it ends; `run` is always up to date.
+
+    `stop()` may be called from any thread. The arguments are those of `tune`.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        searcher: Searcher | None = None,
+        *,
+        trials: int | None = None,
+        seconds: float | None = None,
+        patience: int | None = None,
+        seed: int | None = None,
+        threads: int | None = None,
+        name: str | None = None,
+        client: Any = None,
+    ) -> None:
+        self.started = time.monotonic()
+        self.live = is_kernel(checked(task))
+        self.budget = Budget(trials, seconds, patience)
+        if self.budget == Budget():
+            self.budget = Budget(seconds=DEFAULT_SECONDS) if self.live else Budget(trials=DEFAULT_TRIALS)
+        if seed is not None and (isinstance(seed, bool) or not hasattr(seed, "__index__") or seed < 0):
+            raise LooplabError(f"seed must be a whole number that is not negative, not {seed!r}.")
+        if not self.live and (threads not in (None, 1) or client is not None):
+            raise LooplabError(
+                "threads and client are for kernels. An objective runs in this process; a table is replayed."
+            )
+        self.task: Any = task if threads is None or not self.live else task.with_threads(threads)  # type: ignore[attr-defined]
+        self.searcher, self.seed, self.client = prepared(searcher, self.live), seed, client
+        self.run = Run(task.name, self.task.space, task.sizes, [], type(self.searcher).__name__, name=name)
+        self.measurer: Any = None
+        self.stopping = False
+
+    def stop(self) -> None:
+        """End the search within a second. Its trials are kept, and the best of them stands without finals."""
+        self.stopping = True
+        if self.live and self.measurer:
+            self.measurer.stop.set()
+
+    def __iter__(self) -> Iterator[Trial]:
+        task, run = self.task, self.run
+        key = task.kernel.key(task.program.types) if self.live else None
+        details = {"searcher": run.searcher, "seed": None if self.seed is None else int(self.seed)}
+        with closing(self.open_measurer()) as self.measurer, closing(Keeper(task, run.name, details, key)) as keeper:
+            run.name, run.trials[:], run.stopped = keeper.name, keeper.earlier, "stopped"
+            try:
+                search = Search(
+                    task, self.searcher, self.measurer, self.search_budget(), seed=self.seed,
+                    earlier=keeper.earlier, started=self.started, stopping=lambda: self.stopping,
+                )  # fmt: skip
+                for trial in search:
+                    keeper.append(trial)
+                    run.trials.append(trial)
+                    yield trial
+                run.stopped = search.stopped
+                if run.stopped == "failures" and len(run.trials) > len(keeper.earlier):
+                    raise LooplabError(
+                        f"The first {len(run.trials)} trials all failed. The first said:\n{run.trials[0].message}"
+                    )
+                if self.live and not self.stopping and any(trial.ok for trial in run.trials):
+                    self.conclude(key or "")
+                keeper.finish(run)
+            finally:
+                if self.live and run.module is None and any(trial.ok for trial in run.trials):
+                    run.module = task.module(run.best.config).standalone()
+                    run.result = {"operations": task.program.operations, "source": task.source(run.best.config)}
+
+    def open_measurer(self) -> Any:
+        if self.client is None:
+            return self.task.measurer()
+        from toolkit.measuring.cluster import cluster_measurer
+
+        return cluster_measurer(self.task, self.client)
+
+    def search_budget(self) -> Budget:
+        """`seconds` covers the whole call, so a kernel's search leaves time for its finals."""
+        seconds = self.budget.seconds
+        if not self.live or seconds is None:
+            return self.budget
+        finals = FINALS_SECONDS * (1.5 if self.task.threads > 1 else 1) + min(seconds / 20, 10) * self.task.sampled
+        searching = max(seconds - finals, seconds / 2)
+        self.measurer.deadline = self.started + searching + seconds / 20
+        self.measurer.pool.start_seconds = max(seconds, 15)
+        return dataclasses.replace(self.budget, seconds=searching)
+
+    def conclude(self, key: str) -> None:
+        from toolkit.measuring.finals import finals
+        from toolkit.measuring.process import Abandoned
+        from toolkit.store.code import keep
+
+        task, run = self.task, self.run
+        try:
+            verdict, run.module = finals(self.measurer, run.trials, self.budget.seconds, keep)
+        except Abandoned:
+            return
+        if verdict:
+            run.result = {
+                "winner": [trial.config for trial in run.trials].index(verdict.config),
+                "call_seconds": verdict.written_seconds if verdict.kept else verdict.seconds,
+                **{name: getattr(verdict, name) for name in ("seconds", "written_seconds", "at_least", "kept")},
+                "operations": task.program.operations,
+                "shapes": task.shapes,
+                "schedule": task.space.describe(verdict.config),
+                "source": task.source(verdict.config),
+            }
+            task.kernel.learn(key, run.result, run.module)
+
+
+def checked(task: Any) -> Task:
+    if not isinstance(task, Task):
+        hint = "Give it example arguments: kernel.task(...)." if hasattr(task, "task") else "Make one with kernel.task, objective or load_table."  # fmt: skip
+        raise LooplabError(f"{task!r:.80} is not a task. {hint}")
+    return task
+
+
+def is_kernel(task: Task) -> bool:
+    live = sys.modules.get("toolkit.measuring.live")  # asked this way, an objective never loads numba
+    return live is not None and isinstance(task, live.KernelTask)
+
+
+def prepared(searcher: Any, live: bool) -> Any:
+    """`Guided` by default, and for a kernel with the pretrained ranker unless the searcher says otherwise."""
+    if searcher is None:
+        from toolkit.search.guided import Guided
+
+        searcher = Guided()
+    if isinstance(searcher, type) or not all(callable(getattr(searcher, m, None)) for m in ("start", "ask", "tell")):
+        raise LooplabError(f"A searcher is an object with start, ask and tell, such as tk.Random(); not {searcher!r}.")
+    if live and getattr(searcher, "pretrained", False) is None:
+        searcher = copy.copy(searcher)
+        searcher.pretrained = PRETRAINED
+    return searcher
+
+
+PRETRAINED = False
 
 
 def tune(
     task: Task,
-    searcher: Searcher,
+    searcher: Searcher | None = None,
     *,
     trials: int | None = None,
     seconds: float | None = None,
     patience: int | None = None,
     seed: int | None = None,
+    threads: int | None = None,
+    name: str | None = None,
     progress: bool = True,
+    client: Any = None,
 ) -> Run:
+    """Search a task's space until `trials`, `seconds` or `patience` runs out; Ctrl-C returns the run so far.
+
+    Without a budget, a kernel gets 20 seconds and any other task 100 trials. A kernel's runs are always stored,
+    others only with a `name`; the same name resumes a run, and `trials` is then the total. `client` is a Dask
+    client whose workers measure a kernel.
+    """
+    budget: dict[str, Any] = {"trials": trials, "seconds": seconds, "patience": patience}
+    tuning = Tuning(task, searcher, **budget, seed=seed, threads=threads, name=name, client=client)
+    steps, bar, best = iter(tuning), progress_bar(tuning) if progress else None, math.inf
+    try:
+        for trial in steps:
+            if bar is not None:
+                best = min(best, trial.seconds) if bar.n else min(t.seconds for t in tuning.run.trials)
+                bar.set_postfix_str(f"best {duration(best) if tuning.live else f'{best:.6g}'}", refresh=False)
+                bar.update(len(tuning.run.trials) - bar.n)
+    except KeyboardInterrupt:
+        tuning.run.stopped = "interrupted"
+    finally:
+        steps.close()  # type: ignore[attr-defined]
+        if bar is not None:
+            bar.close()
+    return tuning.run
+
+
+def progress_bar(tuning: Tuning) -> Any:
+    from tqdm.auto import tqdm
+
+    return tqdm(total=tuning.budget.trials, desc=tuning.run.task_name, unit=" trials", leave=False, mininterval=0.5)
+
+
+def measure(task: Task, config: Mapping[str, Any]) -> Trial:
+    """Measure one configuration. For a kernel, knobs that are left out take their rule-of-thumb values."""
+    config = task.completed(config) if is_kernel(checked(task)) else dict(config)  # type: ignore[attr-defined]
+    if reason := task.space.why_not(config):
+        raise LooplabError(f"This configuration cannot be measured: {reason}.")
     with closing(task.measurer()) as measurer:
-        search = Search(task, searcher, measurer, Budget(trials, seconds, patience), seed=seed)
-        return Run(task.name, task.space, task.sizes, list(search), type(searcher).__name__, search.stopped)
+        return next(iter(list(measurer.measure([dict(config)]))))

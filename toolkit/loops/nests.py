@@ -1,0 +1,291 @@
+"""Brings a loop into the form that is scheduled: a band of independent loops around a body.
+
+Each step is a rewrite from tree to tree: sink temporaries, distribute statements, move independent loops outward,
+make triangular ones rectangular, and keep cells in accumulators.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+
+from toolkit.loops import legality
+from toolkit.loops.tree import (
+    Access,
+    Affine,
+    Assign,
+    Body,
+    Expr,
+    If,
+    Load,
+    Loop,
+    Names,
+    Op,
+    Refusal,
+    Store,
+    Var,
+    accesses,
+    assigned,
+    carried,
+    evaluated,
+    exposed,
+    extremes,
+    rewritten,
+    variables,
+    walk,
+)
+
+MAX_DEPTH = 8
+MAX_ACCESSES = 64
+
+
+@dataclass(frozen=True)
+class Nest:
+    """`band` holds rectangular loops, without their bodies, that may run in any order.
+
+    Where a loop was triangular, `within` says which of the band's iterations really happen. `results` are the
+    reductions that the code after the nest reads; such a nest has no band.
+    """
+
+    band: tuple[Loop, ...]
+    body: Body
+    within: Expr | None
+    results: tuple[str, ...]
+    flags: tuple[str, ...]
+    line: int
+
+    @cached_property
+    def accesses(self) -> list[Access]:
+        return list(accesses(self.body, self.band))
+
+    @cached_property
+    def levels(self) -> list[list[Loop]]:
+        """The body's loops by depth."""
+        found = [(statement, len(around)) for statement, around in walk(self.body) if isinstance(statement, Loop)]
+        return [[loop for loop, depth in found if depth == level] for level in sorted({depth for _, depth in found})]
+
+    @cached_property
+    def bounding(self) -> set[str]:
+        """Loops that another's bounds depend on. They take one value at a time, so they cannot be rows or lanes."""
+        return {name for level in self.levels for loop in level for name in loop.bound_names}
+
+    def lane_reductions(self, loop: Loop) -> dict[str, str]:
+        """What one of the body's loops combines across lanes when it is vectorised; raises if it cannot be."""
+        if loop.var in {name for inner, _ in walk(loop.body) if isinstance(inner, Loop) for name in inner.bound_names}:
+            raise Refusal(loop.line, f"the length of an inner loop depends on {loop.var}")
+        if refusal := legality.dependence(loop, list(accesses((loop,)))):
+            raise refusal
+        combined = legality.reductions(loop, self.flags)
+        for statement in legality.escaping(loop, exposed(without(self.body, loop)) | read_after(self.body, loop)):
+            raise Refusal(statement.line, f"the last value of {statement.name} is used after loop {loop.var}")
+        return combined
+
+    @cached_property
+    def chain(self) -> tuple[Loop, ...]:
+        """The body's loops, if they form one line of descent with bounds that no loop changes."""
+        own = {loop.var for loop in self.band} | {loop.var for level in self.levels for loop in level}
+        plain = all(len(level) == 1 and not level[0].bound_names & own for level in self.levels)
+        return tuple(level[0] for level in self.levels) if plain else ()
+
+    @cached_property
+    def sections(self) -> tuple[Body, Loop, Body] | None:
+        """The body as work before, a reduction, and work after, if that reduction can be cut into tiles.
+
+        Every tile repeats the work before, so that must be harmless, and independent of the totals.
+        """
+        if not self.band or not self.chain or self.chain[0] not in self.body:
+            return None
+        loop = self.chain[0]
+        before, after = self.body[: self.body.index(loop)], self.body[self.body.index(loop) + 1 :]
+        totals = set(assigned(loop.body)) & set(assigned(before))
+        pure = all(isinstance(s, Assign) and (s.name in totals or not variables([s.value]) & totals) for s in before)
+        return (before, loop, after) if pure and totals and not any(a.writes for a in accesses((loop,))) else None
+
+
+def without(body: Body, loop: Loop) -> Body:
+    def kept(statement: Loop | If | Assign | Store) -> Loop | If | Assign | Store:
+        if isinstance(statement, If):
+            return replace(statement, body=without(statement.body, loop), orelse=without(statement.orelse, loop))
+        return replace(statement, body=without(statement.body, loop)) if isinstance(statement, Loop) else statement
+
+    return tuple(kept(statement) for statement in body if statement is not loop)
+
+
+def read_after(body: Body, loop: Loop) -> set[str]:
+    """The variables that may be read after `loop`, or in a later round of a loop around it, before being assigned."""
+    for number, statement in enumerate(body):
+        arms = [statement.body, getattr(statement, "orelse", ())] if isinstance(statement, Loop | If) else []
+        inner = [arm for arm in arms if any(found is loop for found, _ in walk(arm))]
+        if statement is loop:
+            return exposed(body[number + 1 :])
+        if inner:
+            again = exposed(inner[0]) if isinstance(statement, Loop) else set()
+            return read_after(inner[0], loop) | again | exposed(body[number + 1 :])
+    return set()
+
+
+def nests_of(loop: Loop, live: set[str], flags: tuple[str, ...], names: Names) -> list[Nest]:
+    """The nests that do a loop's work, one after another. `live` names what the code after it reads."""
+    if max(len(around) for _, around in walk((loop,))) > MAX_DEPTH or len(list(accesses((loop,)))) > MAX_ACCESSES:
+        raise Refusal(loop.line, f"a nest may have {MAX_DEPTH} levels and {MAX_ACCESSES} array accesses; split it up")
+    for statement in legality.escaping(loop, live):
+        raise Refusal(statement.line, f"the last value of {statement.name} is used after the loop")
+    if band_of(deepened(loop)):
+        return [banded(part, flags, names) for part in distributed(loop)]
+    body = promoted((loop,), names)
+    nest = Nest((), body, None, tuple(name for name in carried(loop.body) if name in live), flags, loop.line)
+    (outermost,) = nest.levels[0]
+    if refusal := legality.dependence(outermost, list(accesses((outermost,)))):
+        raise refusal
+    legality.reductions(outermost, flags)
+    return [nest]
+
+
+def perfect(loop: Loop) -> list[Loop]:
+    chain = [loop]
+    while len(chain[-1].body) == 1 and isinstance(inner := chain[-1].body[0], Loop):
+        chain.append(inner)
+    return chain
+
+
+def band_of(loop: Loop) -> list[Loop]:
+    """Those of the perfectly nested loops that carry nothing, and can move outside the others."""
+    chain, found, band = perfect(loop), list(accesses((loop,))), []
+    for candidate in [] if carried(chain[-1].body) else chain:
+        sequential = {other.var for other in chain if not any(other is member for member in band)}
+        if not candidate.bound_names & sequential and not legality.dependence(candidate, found):
+            band.append(candidate)
+    return band
+
+
+def deepened(loop: Loop) -> Loop:
+    """Move temporaries that stand between two loops into the inner one, where that lengthens the band."""
+    written = {access.cell.array for access in accesses((loop,)) if access.writes}
+    counts = Counter(s.name for s, _ in walk(loop.body) if isinstance(s, Assign))
+    changing = {name for name, count in counts.items() if count > 1} | set(carried(loop.body))
+
+    def movable(statement: Loop | If | Assign | Store) -> bool:
+        return (
+            isinstance(statement, Assign)
+            and not ({statement.name} | variables(evaluated(statement))) & changing
+            and not any(access.cell.array in written for access in accesses((statement,)))
+        )
+
+    def sunk(outer: Loop, depth: int) -> Loop:
+        if not depth or not outer.body or not isinstance(inner := outer.body[-1], Loop):
+            return outer
+        if not all(map(movable, outer.body[:-1])):
+            return outer
+        return replace(outer, body=(sunk(replace(inner, body=outer.body[:-1] + inner.body), depth - 1),))
+
+    return max((sunk(loop, depth) for depth in range(MAX_DEPTH)), key=lambda candidate: len(band_of(candidate)))
+
+
+def distributed(loop: Loop) -> list[Loop]:
+    """Give statements a copy of the independent loops around them, where that lengthens a band."""
+    loop = deepened(loop)
+    chain = perfect(loop)
+    body = chain[-1].body
+    cuts = [n for n in range(1, len(body)) if not set(assigned(body[:n])) & exposed(body[n:])]
+    if not cuts or len(band_of(loop)) < len(chain):
+        return [loop]
+
+    def around(statements: Body) -> Loop:
+        return reduce(
+            lambda inner, outer: replace(outer, body=(inner,)), chain[-2::-1], replace(chain[-1], body=statements)
+        )
+
+    groups: list[tuple[Body, bool]] = []
+    for start, stop in zip([0, *cuts], [*cuts, len(body)], strict=True):
+        grows = len(band_of(deepened(around(body[start:stop])))) > len(chain)
+        merged = groups.pop()[0] if groups and not grows and not groups[-1][1] else ()
+        groups.append((merged + body[start:stop], grows))
+    return [loop] if len(groups) == 1 else [part for group, _ in groups for part in distributed(around(group))]
+
+
+def banded(loop: Loop, flags: tuple[str, ...], names: Names) -> Nest:
+    chain, band = perfect(loop), band_of(loop)
+    body, within = chain[-1].body, list[Expr]()
+    for other in reversed(chain):
+        body = body if any(other is member for member in band) else (replace(other, body=body),)
+    rectangle: list[Loop] = []
+    for member in band:
+        start, stop = extremes(member.start, rectangle)[0], extremes(member.stop, rectangle)[1]
+        index = Affine.of(member.var)
+        within += [Op("bool", ">=", (index, member.start))] * (start != member.start)
+        within += [Op("bool", "<", (index, member.stop))] * (stop != member.stop)
+        rectangle.append(Loop(member.var, start, stop, (), member.line))
+    test = reduce(lambda a, b: Op("bool", "&", (a, b)), within) if within else None
+    return Nest(tuple(rectangle), promoted(body, names), test, (), flags, loop.line)
+
+
+def promoted(body: Body, names: Names) -> Body:
+    """Keep in a variable each cell that a loop updates without moving, over as much of the body as possible."""
+    body = with_accumulators(body, names)
+    result: Body = ()
+    for statement in body:
+        for part in with_accumulators((statement,), names):
+            if isinstance(part, If):
+                part = replace(part, body=promoted(part.body, names), orelse=promoted(part.orelse, names))
+            result += (replace(part, body=promoted(part.body, names)) if isinstance(part, Loop) else part,)
+    return result
+
+
+def with_accumulators(body: Body, names: Names) -> Body:
+    found = list(accesses(body))
+    moving = {s.var for s, _ in walk(body) if isinstance(s, Loop)}
+    for cell in dict.fromkeys(access.cell for access in found if access.writes and access.loops):
+        others = [access for access in found if access.cell.array == cell.array]
+        own = next(access for access in others if access.cell == cell)
+        if own.affine is None or any(index.names & moving for index in own.affine):
+            continue
+        if all(access.cell == cell or distinct(own.affine, access) for access in others):
+            total = Var(cell.kind, names.fresh(f"{cell.array}_cell"))
+            body = rewritten(body, lambda expr, cell=cell, total=total: total if expr == cell else None)  # type: ignore
+            body += (Store(cell, total, own.line),)
+            body = (Assign(total.name, cell, own.line), *body) if total.name in exposed(body) else body
+    return body
+
+
+def distinct(indices: Sequence[Affine], other: Access) -> bool:
+    pairs = zip(indices, other.affine, strict=True) if other.affine else ()
+    return any(legality.never_equal(x, y, (), other.loops) for x, y in pairs)
+
+
+def with_careful_loads(nest: Nest, known: dict[str, int] | None) -> Nest:
+    """Mark the loads that are not in bounds all over the band, at the `known` sizes; refuse such stores.
+
+    Without sizes, the loads under an `if` are marked. The other accesses are tested before the nest runs.
+    """
+    written, careful = {access.cell.array for access in nest.accesses if access.writes}, set()
+    for access in nest.accesses:
+        margins = [margin.given(known or {}) for margin in bounds_margins(access)]
+        outside = any(not margin.terms and margin.offset < 0 for margin in margins)
+        if (
+            access.affine is None
+            or outside
+            or (known is None and access.conditional and access.cell.array not in written)
+        ):
+            if access.cell.array in written:
+                reason = "is written, and an index of it comes from the data or may leave its bounds"
+                raise Refusal(access.line, f"{access.cell.array} {reason}; shorten the range instead of testing")
+            careful.add(access.cell)
+
+    def mark(expr: Expr) -> Expr | None:
+        if not isinstance(expr, Load) or expr not in careful:
+            return None
+        (inner,) = rewritten((Assign("", Op("", "", expr.indices), 0),), mark)
+        return replace(expr, indices=evaluated(inner)[0].operands, careful=True)  # type: ignore
+
+    return replace(nest, body=rewritten(nest.body, mark))
+
+
+def bounds_margins(access: Access) -> list[Affine]:
+    """Amounts, none of which is negative if the access is always in bounds."""
+    margins = []
+    for axis, index in enumerate(access.affine or ()):
+        low, high = extremes(index, access.loops)
+        margins += [low, Affine.of(f"{access.cell.array}.shape[{axis}]") - 1 - high]
+    return margins

@@ -1,0 +1,188 @@
+"""A nest reduced to numbers: all that its knobs and its features need. Outlines are stored with measurements."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from toolkit.loops.nests import Nest
+from toolkit.loops.runtime.values import size_of
+from toolkit.loops.tree import (
+    Access,
+    Affine,
+    Load,
+    Loop,
+    Op,
+    Refusal,
+    carried,
+    evaluated,
+    expressions,
+    subexpressions,
+    walk,
+)
+
+ASSUMED_SIZE = 256  # stands in for a size that is not known
+FREE = {"cast", "same"}
+QUICK = {"+", "-", "*", "**", "&", "|", "^", "<<", ">>", "<", "<=", ">", ">=", "==", "!=", "~"}
+QUICK |= {"neg", "not", "select", "abs", "min", "max", "floor", "ceil", "trunc", "rint", "copysign"}
+PACKED_TOGETHER = 4
+
+
+@dataclass(frozen=True)
+class Operand:
+    """Accesses to one array whose indices differ by constants only."""
+
+    array: str
+    itemsize: int
+    coefficients: tuple[tuple[int, ...], ...]  # for each axis, of each loop
+    strides: tuple[int, ...]  # for each axis, in elements
+    reads: int
+    writes: int
+    depth: int  # how many of the body's loops are around it
+    careful: bool
+    pack: str  # the name of its pack knob, if it can be packed
+
+    def stride(self, loop: int) -> int:
+        return sum(axis[loop] * stride for axis, stride in zip(self.coefficients, self.strides, strict=True))
+
+    def moves(self, loop: int) -> bool:
+        return any(axis[loop] for axis in self.coefficients)
+
+
+@dataclass(frozen=True)
+class Outline:
+    """`loops` lists the band, then one entry for each depth of the body's loops."""
+
+    loops: tuple[str, ...]
+    extents: tuple[int, ...]
+    band: int
+    vectorisable: tuple[bool, ...]
+    splittable: bool  # whether the first loop after the band can be tiled
+    operands: tuple[Operand, ...]
+    operations: float  # for each innermost iteration
+    slow_operations: float  # of those: divisions, roots and library functions
+    accumulators: int
+    itemsizes: tuple[int, int]  # the narrowest and the widest
+    iterations: float  # in one call of the whole function
+    calls: int
+
+    @property
+    def work(self) -> float:
+        return self.iterations * (self.operations + 1)
+
+    @property
+    def pattern(self) -> tuple[Any, ...]:
+        """What two nests must have in common to share their knobs."""
+        operands = [(o.itemsize, o.coefficients, o.writes > 0, o.depth, bool(o.pack)) for o in self.operands]
+        return self.band, self.vectorisable, self.splittable, self.accumulators, self.itemsizes, operands
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Outline:
+        def frozen(value: Any) -> Any:
+            if isinstance(value, Mapping):
+                return Operand(**{name: frozen(part) for name, part in value.items()})
+            return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
+
+        return cls(**{name: frozen(value) for name, value in fields.items()})
+
+
+def vectorisable(nest: Nest, loop: Loop) -> bool:
+    try:
+        nest.lane_reductions(loop)
+    except Refusal:
+        return False
+    return True
+
+
+def operand_groups(nest: Nest) -> list[list[Access]]:
+    groups: dict[Any, list[Access]] = {}
+    for access in nest.accesses:
+        key = (access.cell.array, coefficients(nest, access), len(access.loops), access.cell.careful)
+        groups.setdefault(key, []).append(access)
+    return list(groups.values())
+
+
+def coefficients(nest: Nest, access: Access) -> tuple[tuple[int, ...], ...]:
+    """An index that is not affine counts as scattered along each loop that it mentions."""
+    names = [loop.var for loop in access.loops]
+    names += [""] * (len(nest.band) + len(nest.levels) - len(names))
+
+    def coefficient(index: Any, name: str) -> int:
+        mentioned = any(isinstance(part, Affine) and part[name] for part in subexpressions(index))
+        return index[name] if isinstance(index, Affine) else 7 * mentioned
+
+    return tuple(tuple(coefficient(index, name) for name in names) for index in access.cell.indices)
+
+
+def outline(nest: Nest, itemsizes: Mapping[str, int], sizes: Mapping[str, int], calls: int) -> Outline:
+    """`sizes` holds the integers, shapes and strides that are known."""
+
+    def number(amount: Affine, middles: Mapping[str, float]) -> float:
+        return amount.offset + sum(c * middles.get(name, sizes.get(name, ASSUMED_SIZE)) for name, c in amount.terms)
+
+    def lengths(loops: tuple[Loop, ...]) -> list[float]:
+        middles: dict[str, float] = {}
+        for loop in loops:
+            middles[loop.var] = (number(loop.start, middles) + number(loop.stop, middles) - 1) / 2
+        return [max(number(loop.stop - loop.start, middles), 1) for loop in loops]
+
+    share = 0.5 if nest.within else 1
+    statements = [(statement, math.prod(lengths(around)) * share) for statement, around in walk(nest.body, nest.band)]
+    deepest = max(
+        ((*around, s) for s, around in walk(nest.body, nest.band) if isinstance(s, Loop)), key=len, default=()
+    )
+    extents = lengths(deepest or nest.band)
+    iterations = math.prod(extents) * share
+    counts = [(part.op, count) for s, count in statements for e in evaluated(s) for part in subexpressions(e) if isinstance(part, Op)]  # fmt: skip
+    levels = [[loop] for loop in nest.band] + nest.levels
+    names = ["+".join(dict.fromkeys(loop.var for loop in level)) for level in levels]
+    totals = {name: kind for level in nest.levels for loop in level for name, kind in carried(loop.body).items()}
+    kinds = {e.kind for e in expressions(nest.body) if isinstance(e, Load) or (isinstance(e, Op) and "float" in e.kind)}
+    widths = [*map(size_of, kinds | set(totals.values())), *(itemsizes[a.cell.array] for a in nest.accesses)] or [8]
+    return Outline(
+        loops=tuple(
+            name if name not in ("none", "order", *names[:n]) else f"{name}{n}" for n, name in enumerate(names)
+        ),
+        extents=tuple(math.ceil(extent) for extent in extents),
+        band=len(nest.band),
+        vectorisable=tuple(loop.var not in nest.bounding for loop in nest.band)
+        + tuple(any(vectorisable(nest, loop) for loop in level) for level in nest.levels),
+        splittable=nest.sections is not None,
+        operands=operands_of(nest, itemsizes, sizes),
+        operations=sum(count for op, count in counts if op not in FREE) / iterations,
+        slow_operations=sum(count for op, count in counts if op not in FREE | QUICK) / iterations,
+        accumulators=max((len(carried(loop.body)) for level in nest.levels for loop in level), default=0),
+        itemsizes=(min(widths), max(widths)),
+        iterations=iterations * max(calls, 1),
+        calls=max(calls, 1),
+    )
+
+
+def operands_of(nest: Nest, itemsizes: Mapping[str, int], sizes: Mapping[str, int]) -> tuple[Operand, ...]:
+    written, operands = {access.cell.array for access in nest.accesses if access.writes}, list[Operand]()
+    for group in operand_groups(nest):
+        first, array = group[0], group[0].cell.array
+        matrix, axes = coefficients(nest, first), range(len(first.cell.indices))
+        usual = [itemsizes[array] * ASSUMED_SIZE ** (len(axes) - 1 - axis) for axis in axes]
+        used = [any(axis[loop] for axis in matrix) for loop in range(len(matrix[0]))]
+        cells = {access.cell for access in group if not access.writes}
+        reused = not all(used[: len(nest.band)]) and any(used)
+        plain = array not in written and not first.cell.careful and len(cells) <= PACKED_TOGETHER
+        earlier = sum(other.array == array and bool(other.pack) for other in operands)
+        packs = reused and plain and (nest.chain or not any(used[len(nest.band) :]))
+        operands.append(
+            Operand(
+                array=array,
+                itemsize=itemsizes[array],
+                coefficients=matrix,
+                strides=tuple(sizes.get(f"{array}.strides[{axis}]", usual[axis]) // itemsizes[array] for axis in axes),
+                reads=len(cells),
+                writes=sum(access.writes for access in group),
+                depth=len(first.loops) - len(nest.band),
+                careful=first.cell.careful,
+                pack=f"pack_{array}{f'_{earlier + 1}' if earlier else ''}" if packs else "",
+            )
+        )
+    return tuple(operands)

@@ -1,0 +1,204 @@
+"""A function for given argument types: the nests that were found in it, and why other loops were refused."""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numba
+
+from toolkit.core.errors import LooplabError
+from toolkit.loops.capture import Source
+from toolkit.loops.inference import infer, short_error, variable_types
+from toolkit.loops.liveness import Liveness
+from toolkit.loops.nests import Nest, nests_of, with_careful_loads
+from toolkit.loops.observe import Sighting, observe
+from toolkit.loops.outline import Outline, outline
+from toolkit.loops.reader import Reader
+from toolkit.loops.runtime.linking import type_names
+from toolkit.loops.runtime.values import size_of
+from toolkit.loops.tree import Affine, Loop, Names, Refusal, Var, assigned, exposed, expressions, subexpressions, walk
+
+MAX_STATEMENTS = 400
+LIBERTIES = ("nnan", "ninf", "nsz", "arcp", "afn")
+
+
+@dataclass
+class Site:
+    """One `for` statement of the function, and the nests that can stand in for it."""
+
+    node: ast.For
+    loop: Loop
+    nests: list[Nest]
+    inputs: dict[str, str]
+    prelude: dict[str, str]
+    sighting: Sighting = field(default_factory=Sighting)
+    fixed: dict[str, int] = field(default_factory=dict)  # the sizes that the specialised code takes as constants
+
+    @property
+    def outlines(self) -> list[Outline]:
+        itemsizes = {name: size_of(kind.partition("[")[0]) for name, kind in self.inputs.items()}
+        sizes = dict(self.sighting.values)
+        for name, kind in self.inputs.items():
+            if kind.endswith("[::1, :]"):
+                sizes = {f"{name}.strides[0]": itemsizes[name], f"{name}.strides[1]": 256 * itemsizes[name]} | sizes
+        return [outline(nest, itemsizes, sizes, self.sighting.calls) for nest in self.nests]
+
+
+def float_flags(exact: bool, fastmath: Any) -> tuple[str, ...]:
+    """What scheduled code may do to floats. "contract" also stands for leave to reorder a reduction."""
+    asked = LIBERTIES if fastmath is True or "fast" in (fastmath or ()) else fastmath or ()
+    return () if exact else ("contract", *(flag for flag in LIBERTIES if flag in asked))
+
+
+def without_knobs(tree: ast.FunctionDef, knobs: Mapping[str, Any], as_parameters: bool = False) -> ast.FunctionDef:
+    """The function with plain parameters only; the user's knobs become constants, or else its last parameters."""
+    tree = copy.deepcopy(tree)
+    parameters = tree.args
+    for parameter, default in zip(parameters.kwonlyargs, parameters.kw_defaults, strict=True):
+        if parameter.arg not in knobs:
+            parameters.args.append(parameter)
+            parameters.defaults = [*parameters.defaults, default] if default else []
+    parameters.kwonlyargs, parameters.kw_defaults = [], []
+    if as_parameters:
+        parameters.args, parameters.defaults = parameters.args + [ast.arg(name) for name in knobs], []
+    else:
+        tree.body[:0] = [ast.parse(f"{name} = {value!r}").body[0] for name, value in knobs.items()]
+    return tree
+
+
+class Program:
+    """`arguments`, if given, are examples from which the nests' sizes are learned; they may be changed.
+
+    `knobs` lists the user's own: each with its value in the function as written, and then those to try.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        argument_types: Sequence[Any],
+        options: Mapping[str, Any],
+        *,
+        exact: bool = False,
+        arguments: Sequence[Any] | None = None,
+        knobs: Mapping[str, Sequence[Any]] | None = None,
+    ) -> None:
+        self.source, self.options, self.knobs = source, dict(options), dict(knobs or {})
+        self.types = type_names(argument_types)
+        self.flags = float_flags(exact, options.get("fastmath"))
+        self.names = Names(source.taken)
+        self.sites: list[Site] = []
+        self.refusals: dict[int, Refusal] = {}  # by the line of the loop that was left as written
+        self.namespace: dict[str, Any] = {"__name__": "looplab_kernel"}
+        exec(source.preamble, self.namespace)
+        firsts = [values[0] for values in self.knobs.values()]
+        self.tree = without_knobs(source.tree, self.knobs, as_parameters=True)
+        self.liveness = Liveness(self.tree)
+        self.variable_types = self.typed([*argument_types, *map(numba.typeof, firsts)])
+        self.find(self.tree.body)
+        sightings = {}
+        if arguments is not None and self.sites:
+            wanted = {site.node.lineno: (site.prelude, list(site.inputs)) for site in self.sites}
+            sightings = observe(self.tree, self.namespace, wanted, [*arguments, *firsts])
+        self.sites = [site for site in self.sites if self.settled(site, sightings.get(site.node.lineno, Sighting()))]
+        self.outlines = [found for site in self.sites for found in site.outlines]
+
+    def typed(self, argument_types: Sequence[Any]) -> dict[Any, Any] | Refusal:
+        """Each variable's type at each use, or why no loop of this function can be read."""
+        line, given = self.tree.lineno, (self.tree, self.namespace, argument_types)
+        options = {"locals": self.options["locals"]} if "locals" in self.options else {}
+        if sum(isinstance(node, ast.stmt) for node in ast.walk(self.tree)) > MAX_STATEMENTS:
+            reason = f"the function has over {MAX_STATEMENTS} statements; move its hot loops into one of their own"
+        elif any(len(set(map(numba.typeof, values))) > 1 for values in self.knobs.values()):
+            reason = "one of your knobs has values of several types; give them one"
+        elif options:
+            reason = "`locals=` overrides the variables' types; cast their values instead"
+        else:
+            try:
+                return variable_types(*given, everywhere=False)
+            except Exception:  # the probes can get in the way of a constant that numba needs
+                reason = "the types of its variables could not be learned"
+        try:
+            infer(*given, **options)
+        except Exception as error:
+            raise LooplabError(
+                f"numba cannot compile {self.source.name}({', '.join(self.types)}). "
+                f"{short_error(error, self.source.lines)} Mend the function, or pass the arguments that it is written for."
+            ) from None
+        return Refusal(line, reason)
+
+    def find(self, body: Sequence[ast.AST]) -> None:
+        """Take each outermost loop that can be scheduled; look inside those that cannot."""
+        for node in body:
+            if isinstance(node, ast.For):
+                try:
+                    self.sites.append(self.site(node))
+                    continue
+                except Refusal as refusal:
+                    self.refusals[node.lineno] = refusal
+            if isinstance(node, ast.While):
+                self.refusals[node.lineno] = Refusal(node.lineno, "a `while` loop has no known length")
+            if isinstance(node, ast.For | ast.While | ast.If):
+                self.find(node.body + node.orelse)
+
+    def site(self, node: ast.For) -> Site:
+        if isinstance(self.variable_types, Refusal):
+            raise self.variable_types
+        names, live = Names(self.names.taken), self.liveness.after[node]
+        reader = Reader(self.namespace, self.source.helpers, names, self.options.get("error_model") == "python")
+        loop = reader.read(node, self.variable_types, self.liveness.at[node])
+        outlives = {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)} & live
+        if unread := outlives - set(assigned((loop,))):
+            raise Refusal(node.lineno, f"the last value of {min(unread)} is used after the loop")
+        nests = nests_of(loop, live, self.flags, names)
+        kinds = {part.name: part.kind for part in expressions((loop,)) if isinstance(part, Var)}
+        incoming = {name: kinds[name] for name in sorted(exposed((loop,))) if name not in reader.inputs}
+        if stray := set(incoming) - self.liveness.at[node]:
+            raise Refusal(node.lineno, f"{min(stray)} may be read before it is assigned")
+        if any(node.lineno == site.node.lineno for site in self.sites) or not any(nest.accesses or nest.results for nest in nests):  # fmt: skip
+            raise Refusal(node.lineno, "it has no effect")
+        self.names = names
+        return Site(node, loop, nests, reader.inputs | incoming, reader.prelude)
+
+    def settled(self, site: Site, sighting: Sighting) -> bool:
+        """Finish a site now that its sizes are known, or refuse it."""
+        try:
+            site.nests = [with_careful_loads(nest, sighting.values or None) for nest in site.nests]
+            careful = [access for nest in site.nests for access in nest.accesses if access.cell.careful]
+            if careful and self.options.get("boundscheck"):
+                raise Refusal(careful[0].line, "boundscheck=True may raise here, so the loop keeps its order")
+        except Refusal as refusal:
+            self.refusals[site.node.lineno] = refusal
+            return False
+        loops = [s for s, _ in walk((site.loop,)) if isinstance(s, Loop)]
+        indices = [
+            part for nest in site.nests for a in nest.accesses for i in a.cell.indices for part in subexpressions(i)
+        ]
+        sizes = {name for loop in loops for name in loop.bound_names}
+        sizes |= {name for part in indices if isinstance(part, Affine) for name in part.names}
+        site.sighting = sighting
+        # With knobs of the user's, any size may follow from them.
+        site.fixed = {} if self.knobs else {n: v for n, v in sighting.fixed.items() if n in sizes or "[" in n}
+        return True
+
+    @property
+    def leaves_loops(self) -> bool:
+        """Whether LLVM's own knobs have something to work on: an innermost loop as written, or no nest at all."""
+        loops = [node for node in ast.walk(self.tree) if isinstance(node, ast.For | ast.While)]
+        innermost = [n for n in loops if sum(isinstance(inner, ast.For | ast.While) for inner in ast.walk(n)) == 1]
+        return not self.sites or any(node.lineno in self.refusals for node in innermost)
+
+    @property
+    def sizes(self) -> dict[str, float]:
+        """The loop extents of the nest that does the most work."""
+        main = max(self.outlines, key=lambda found: found.work, default=None)
+        return dict(zip(main.loops, main.extents, strict=True)) if main else {}
+
+    @property
+    def operations(self) -> float:
+        """Arithmetic operations in one call, in the nests alone; zero if their sizes are not known."""
+        known = all(site.sighting.calls for site in self.sites)
+        return sum(found.iterations * found.operations for found in self.outlines) * known

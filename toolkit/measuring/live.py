@@ -1,0 +1,182 @@
+"""A kernel with example arguments as a task, measured on real machine code."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import inspect
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, nullcontext
+from typing import Any, Self
+
+import numba
+
+from toolkit.core.errors import LooplabError
+from toolkit.core.space import Config
+from toolkit.core.task import Task, Trial
+from toolkit.loops.explain import explain
+from toolkit.loops.loading import digest
+from toolkit.loops.module import Module, as_written, sample_of
+from toolkit.loops.program import Program
+from toolkit.loops.schedules import GENERATOR, ScheduleSpace
+from toolkit.loops.target import host
+from toolkit.measuring.arguments import Snapshot
+from toolkit.measuring.messages import Build, Setup
+from toolkit.measuring.pool import Pool
+from toolkit.measuring.process import Abandoned
+
+SLOW_WORK = 4e8  # operations in a call, above which the function as written runs on a sample only
+START_SECONDS = 120.0
+
+
+class KernelTask(Task):
+    """Made by `kernel.task(*arguments)`."""
+
+    space: ScheduleSpace
+
+    def __init__(self, kernel: Any, program: Program, snapshot: Snapshot, shapes: list[Any], threads: int) -> None:
+        self.kernel, self.program, self.snapshot, self.shapes = kernel, program, snapshot, shapes
+        self.restrictions: dict[str, Any] = {}
+        self.open: list[KernelMeasurer] = []
+        sizes = program.sizes or {f"size_{n}": size for n, size in enumerate(s for shape in shapes for s in shape)}
+        super().__init__(program.source.name, self.derived_space(threads), sizes)
+
+    def derived_space(self, threads: int) -> ScheduleSpace:
+        program = self.program
+        hints = program.leaves_loops and not program.options.get("parallel")
+        own = {name: values[1:] for name, values in program.knobs.items()}
+        space = ScheduleSpace(program.outlines, host(), threads, hints, own, by_name(self.kernel.where))
+        return space.restrict(**self.restrictions)
+
+    @property
+    def threads(self) -> int:
+        return self.space.threads
+
+    def with_threads(self, threads: int) -> Self:
+        most = numba.config.NUMBA_NUM_THREADS
+        if isinstance(threads, bool) or not isinstance(threads, int) or not 1 <= threads <= most:
+            raise LooplabError(f"threads must be a whole number from 1 to {most}, numba's count here, not {threads!r}.")
+        other = copy.copy(self)
+        other.open = []
+        other.space = self.space if threads == self.threads else self.derived_space(threads)
+        return other
+
+    def restrict(self, **knobs: Any) -> Self:
+        smaller = super().restrict(**knobs)
+        smaller.restrictions = self.restrictions | knobs
+        return smaller
+
+    def identity(self) -> dict[str, Any]:
+        source = self.program.source
+        return {
+            "source": ast.unparse(source.tree),
+            "captured values": digest(source.preamble),
+            "options": f"{source.options}, exact={not self.program.flags}",
+            "argument types": self.program.types,
+            "sizes": [self.shapes, self.sizes],
+            "threads": self.threads,
+            "knobs": repr(self.space.knobs),
+            "CPU": str(self.space.target),
+            "generator": GENERATOR,
+        }
+
+    def explain(self) -> str:
+        """What was derived or refused, and why, by line; then the knobs."""
+        shared = len(self.snapshot.blocks) < sum(place is not None for place, *_ in self.snapshot.views)
+        overlap = "Some arguments share memory. A nest that writes one of them runs as written; pass a separate array."
+        heading = f"{self.name}({', '.join(self.program.types)})"
+        return "\n".join([heading, explain(self.program), *[overlap] * shared, "", repr(self.space)])
+
+    def completed(self, config: Mapping[str, Any]) -> Config:
+        """A configuration with the knobs that it leaves out at their defaults."""
+        return self.space.configs(self.space.points([{**self.space.default, **config}]))[0]
+
+    def module(self, config: Mapping[str, Any]) -> Module:
+        config = self.completed(config)
+        return Module(self.program, self.space.schedules(config), config, self.space.target.vector_bytes)
+
+    def source(self, config: Mapping[str, Any]) -> str:
+        """The generated code for the tuned sizes: each nest, or the whole function if it has none."""
+        module = self.module(config)
+        return "\n\n\n".join(module.nests()) + "\n" if self.program.sites else module.assembled("final")
+
+    def build(self, config: Mapping[str, Any], general: bool = False) -> Build:
+        module = self.module(config)
+        return Build(module.linked("driver"), tuple(module.nests(general)), self.program.flags)
+
+    @property
+    def sampled(self) -> bool:
+        """Whether the function as written is too slow to run whole as the reference."""
+        slow = sum(outline.work for outline in self.program.outlines) > SLOW_WORK
+        return slow and any(map(sample_of, self.program.sites))
+
+    def setup(self) -> Setup:
+        program, source = self.program, self.program.source
+        reference, refilled = (as_written(source, program.knobs, source.checked, fill) for fill in ("zeros", "ones"))
+        if self.sampled:
+            plain = ScheduleSpace(program.outlines, self.space.target, own=program.knobs)
+            module = Module(program, plain.schedules(plain.default), plain.default, plain.target.vector_bytes)
+            reference, refilled = (module.linked("sampled", fill) for fill in ("zeros", "ones"))
+        sums = [math.prod(outline.extents[outline.band :]) for outline in program.outlines]
+        longest = [math.prod(shape) for _, shape, *_ in self.snapshot.views] * program.leaves_loops
+        return Setup(
+            name=self.name,
+            types=program.types,
+            snapshot=self.snapshot,
+            reference=reference,
+            refilled=refilled * (refilled != reference),
+            written=as_written(source, program.knobs, source.options),
+            exact=not program.flags,
+            terms=max([1, *sums, *longest]),
+            randomise="while " not in source.text,  # on other data such a loop might never end
+            seeded="random" in source.text,
+            threads=self.threads,
+        )
+
+    def measurer(self) -> KernelMeasurer:
+        return KernelMeasurer(self)
+
+    def inspect(self, configs: Sequence[Config], form: str = "ir") -> list[str]:
+        """Each configuration's optimised LLVM "ir" or its "assembly", from the workers of a search under way if any."""
+        with nullcontext(self.open[-1]) if self.open else closing(self.measurer()) as measurer:
+            return measurer.pool.inspect([self.build(config) for config in configs], form)
+
+
+class KernelMeasurer:
+    """Set `deadline`, a `time.monotonic()`, or `stop` from any thread, to cut the trial under way short."""
+
+    def __init__(self, task: KernelTask, make_pool: Callable[..., Any] = Pool) -> None:
+        self.task, self.deadline, self.stop = task, math.inf, threading.Event()
+        self.pool = make_pool(task.setup(), START_SECONDS, self.abandoned)
+        task.open.append(self)
+
+    @property
+    def width(self) -> int:
+        return self.pool.width
+
+    def abandoned(self) -> bool:
+        return self.stop.is_set() or (time.monotonic() > self.deadline and self.pool.best < math.inf)
+
+    def measure(self, configs: Sequence[Config]) -> Iterator[Trial]:
+        try:
+            for number, outcome in self.pool.measure([self.task.build(config) for config in configs]):
+                yield Trial(configs[number], outcome.seconds, outcome.status, outcome.message)
+        except Abandoned:
+            return
+
+    def close(self) -> None:
+        if self in self.task.open:
+            self.task.open.remove(self)
+        self.pool.close()
+
+
+def by_name(where: Callable[..., bool] | None) -> Callable[..., bool] | None:
+    """A kernel's `where` is given the knobs that it names, or all of them if it takes **keywords."""
+    parameters = inspect.signature(where).parameters.values() if callable(where) else ()
+    if where is None or not callable(where) or any(p.kind is p.VAR_KEYWORD for p in parameters):
+        return where
+    names = {parameter.name for parameter in parameters}
+    return lambda **config: where(**{name: value for name, value in config.items() if name in names})

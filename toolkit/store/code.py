@@ -1,0 +1,23 @@
+"""The disk cache of winners' modules. numba keeps each one's machine code beside its file."""
+
+from __future__ import annotations
+
+import os
+import uuid
+
+from toolkit.loops.loading import digest
+from toolkit.store.home import home
+
+
+def keep(module: str) -> str | None:
+    """The file that holds this module, written if it is missing; None where it cannot be written."""
+    path, data = home() / "code" / f"kernel_{digest(module)}.py", module.encode()
+    try:
+        if not path.exists() or path.read_bytes() != data:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft = path.with_suffix(f".{uuid.uuid4().hex}")
+            draft.write_bytes(data)
+            os.replace(draft, path)
+    except OSError:
+        return None
+    return str(path)

@@ -1,0 +1,103 @@
+"""Runs in the store: keeping one as it goes, and listing, loading and deleting them."""
+
+from __future__ import annotations
+
+import contextlib
+import platform
+import warnings
+from collections.abc import Iterator
+from importlib import metadata
+from typing import TYPE_CHECKING, Any
+
+from toolkit.core.errors import LooplabError
+from toolkit.core.space import Space
+from toolkit.core.task import Task, Trial
+from toolkit.store.database import Store, StoreError
+from toolkit.tuning.run import Run
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for package in ("looplab", "numba", "llvmlite", "numpy"):
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            found[package] = metadata.version(package)
+    return found
+
+
+class Keeper:
+    """Writes one run as it goes. A store that fails costs a warning, and never the run in memory."""
+
+    def __init__(self, task: Task, name: str | None, details: dict[str, Any], kernel_key: str | None) -> None:
+        self.name, self.earlier, self.store = name, list[Trial](), Store() if name is not None or kernel_key else None
+        with self.guarded():
+            if self.store:
+                schedules = task.space.to_json() if hasattr(task.space, "to_json") else None
+                stored = self.store.begin(
+                    name,
+                    task_name=task.name,
+                    identity=task.identity(),
+                    knobs=task.space.knobs,
+                    sizes=task.sizes,
+                    details=details | {"versions": versions(), "machine": platform.machine(), "schedules": schedules},
+                    kernel_key=kernel_key,
+                )
+                self.id, self.name, self.earlier = stored.id, stored.name, stored.trials
+
+    @contextlib.contextmanager
+    def guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except StoreError as error:
+            self.close()
+            warnings.warn(f"{error} The run goes on, but is kept in memory only.", stacklevel=4)
+
+    def append(self, trial: Trial) -> None:
+        with self.guarded():
+            if self.store:
+                self.store.append(self.id, trial)
+
+    def finish(self, run: Run) -> None:
+        """A run that was stopped before its finals leaves the result of any earlier ones in place."""
+        with self.guarded():
+            if self.store and ("winner" in run.result or run.module is None):
+                winner = {"config": run.best.config} if "winner" in run.result else {}
+                self.store.finish(self.id, result=run.result | winner | {"stopped": run.stopped}, module=run.module)
+
+    def close(self) -> None:
+        if self.store:
+            self.store.close()
+        self.store = None
+
+
+def load_run(name: str) -> Run:
+    """A stored run. It can be shown, compiled, exported, and given to a searcher as history."""
+    with Store() as store:
+        stored = store.load(name)
+    space, result = Space(stored.knobs), dict(stored.result or {})
+    if schedules := stored.details.get("schedules"):
+        from toolkit.loops.schedules import ScheduleSpace
+
+        with contextlib.suppress(LooplabError):  # under another generator the knobs are still there to learn from
+            space = ScheduleSpace.from_json(schedules, stored.knobs)
+    if "config" in result:  # processes that shared the run may have stored its trials in another order
+        config = {name: tuple(v) if isinstance(v, list) else v for name, v in result.pop("config").items()}
+        result["winner"] = next((n for n, t in enumerate(stored.trials) if t.config == config), result["winner"])
+    stopped, searcher = result.pop("stopped", "unfinished"), stored.details.get("searcher", "")
+    return Run(stored.task_name, space, stored.sizes, stored.trials, searcher, stopped, name, result, stored.module)
+
+
+def list_runs() -> pd.DataFrame:
+    """The stored runs, newest first."""
+    import pandas as pd
+
+    with Store() as store:
+        return pd.DataFrame(map(vars, store.runs()), columns=["name", "task", "created", "trials", "best", "sizes"])
+
+
+def delete_run(name: str) -> None:
+    """Remove a run and its trials from the store."""
+    with Store() as store:
+        store.delete(name)
