@@ -20,6 +20,7 @@ _HOMES = {
     "delete_run": "tuning.stored",
     "kernel": "tuning.kernel",
     "list_runs": "tuning.stored",
+    "load_dataset": "store.datasets",
     "load_run": "tuning.stored",
     "measure": "tuning.tune",
     "load_table": "store.tables",

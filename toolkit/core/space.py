@@ -212,6 +212,12 @@ class Space:
             smaller._hold_to(smaller.points(c for c in self.configs(self._listed) if smaller.offers(c)))
         return smaller
 
+    def held_to(self, points: Points) -> Self:
+        """The same knobs, with these points only."""
+        smaller = copy.copy(self)
+        smaller._hold_to(points)
+        return smaller
+
     def offers(self, config: Mapping[str, Any]) -> bool:
         """Whether the knobs have these values, whatever the constraints say."""
         return config.keys() == self.knobs.keys() and all(

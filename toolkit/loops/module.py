@@ -24,7 +24,7 @@ from toolkit.loops.runtime.values import size_of
 from toolkit.loops.schedules import HINTS
 from toolkit.loops.tree import Affine, Names
 
-RUNTIME = ("values", "elementary", "memory", "lowering", "linking", "hints")
+RUNTIME = ("values", "elementary", "memory", "ordering", "lowering", "linking", "hints")
 PROVIDED = ("lowered", "dispatching", "hinted")
 SAMPLED_SHARE = 32
 

@@ -22,7 +22,7 @@ TILES, BLOCKS = (4, 8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 1024, 2048),
 PERMUTED = 5  # only so many of the innermost loops change places
 NEGLIGIBLE = 0.01  # a nest with a smaller share of the work gets no knobs
 THREADED_WORK = 200_000  # operations in a call, below which starting threads costs more than it gains
-CODE_LIMIT = 1200
+CODE_LIMIT = 1000
 
 
 def knobs_of(outline: Outline, target: Target, threads: int) -> dict[str, tuple[Any, ...]]:
@@ -60,11 +60,11 @@ def first_guess(outline: Outline, target: Target, threads: int) -> Config:
     width = max(target.vector_bytes // outline.itemsizes[1], 2)
 
     def cost(loop: int) -> float:
-        total = outline.operations + 2.0 * (loop >= band) * width / outline.extents[loop]
+        total = outline.operations + 8.0 * (loop >= band) * width / outline.extents[loop]
         for o in outline.operands:
             rarer = np.prod(outline.extents[band + o.depth :])
             strided = o.moves(loop) and abs(o.stride(loop)) != 1
-            total += (o.reads + o.writes) / rarer * ((1.2 if o.pack else width) if strided else 1)
+            total += (o.reads + o.writes) / rarer * ((1.02 if o.pack else width) if strided else 1)
         return total * ceil(outline.extents[loop], width) * width / outline.extents[loop]
 
     vector = min((n for n in range(depth) if outline.vectorisable[n]), key=cost, default=-1)
@@ -83,7 +83,7 @@ def first_guess(outline: Outline, target: Target, threads: int) -> Config:
     guess |= {"vectors": 1 if transposed and not reused else vectors, "jam": outline.loops[jam]}
     guess |= {"rows": max(min(room // vectors, 6), 1) if reused else 8 if transposed else 1}
     guess |= {"thread": outline.loops[max(range(band), key=lambda n: outline.extents[n], default=0)]}
-    guess |= {o.pack: "panel" for o in loaded if o.pack and (reused or abs(o.stride(vector)) != 1)}
+    guess |= {o.pack: "panel" for o in loaded if o.pack and ((reused and vector < band) or abs(o.stride(vector)) != 1)}
     return {name: guess[name] if guess[name] in values else values[0] for name, values in knobs.items()}
 
 

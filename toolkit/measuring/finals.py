@@ -57,8 +57,7 @@ def finals(
             break
         module = task.module(config).standalone()
         forms = [Build(module, file=keep(module)), task.build(config, general=True)]
-        batches = [forms] if pool.width > 1 else [[form] for form in forms]
-        faults = [outcome.message for batch in batches for _, outcome in pool.measure(batch) if outcome.status != "ok"]
+        faults = [outcome.message for _, outcome in pool.measure(forms) if outcome.status != "ok"]
         if not faults:
             return Verdict(config, timed, written_seconds, at_least, False), module
         warnings.warn(f"A finalist failed in its finished form, and was passed over. {faults[0]}", stacklevel=2)

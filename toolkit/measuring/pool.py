@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import math
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from toolkit.core.errors import LooplabError
@@ -23,7 +25,8 @@ class Pool:
 
     def __init__(self, setup: Setup, start_seconds: float, abandoned: Callable[[], bool] = lambda: False) -> None:
         self.setup, self.start_seconds, self.abandoned = setup, start_seconds, abandoned
-        self.width = worker_count(setup.snapshot.nbytes)
+        self.size = worker_count(setup.snapshot.nbytes)
+        self.width = 2 * self.size  # builds a batch: compile times vary, and two each keep the workers evenly busy
         self.workers: list[Worker] = []
         self.best = math.inf
         self.started_in = 0.0
@@ -64,19 +67,33 @@ class Pool:
         return f"{name} as written fails with these arguments: {failure.message} Mend it, or pass others."
 
     def each(self, method: str, builds: Sequence[Build], *more: Any) -> list[tuple[Worker, Any]]:
-        """Ask one worker for each build, all at once; a worker that has the build compiled already is preferred."""
-        idle, chosen = list(self.staffed(len(builds))), []
-        for build in builds:
-            worker = max(idle, key=lambda worker: len(worker.built & {*build.nests}))
-            idle.remove(worker)
-            worker.built |= {build.module, *build.nests}
-            worker.send(method, build, *more)
-            chosen.append(worker)
-        try:
-            return [(worker, self.answer(worker, COMPILE_SECONDS)) for worker in chosen]
-        except BaseException:
-            self.close()
-            raise
+        """Ask for every build, side by side. One that is compiled already goes back to the worker that has it."""
+        workers, answers = self.staffed(min(len(builds), self.size)), dict[int, tuple[Worker, Any]]()
+        waiting, lock = dict(enumerate(builds)), threading.Lock()
+
+        def mine(worker: Worker, build: Build) -> bool:
+            holders = [other for other in workers if other.alive and build.nests and other.built >= {*build.nests}]
+            return not holders or worker in holders
+
+        def serve(worker: Worker) -> None:
+            while worker.alive:
+                with lock:
+                    number = next((n for n, build in waiting.items() if mine(worker, build)), None)
+                    if number is None:
+                        return
+                    build = waiting.pop(number)
+                    worker.built |= {build.module, *build.nests}
+                worker.send(method, build, *more)
+                answers[number] = worker, self.answer(worker, COMPILE_SECONDS)
+
+        with ThreadPoolExecutor(len(workers)) as threads:
+            try:
+                list(threads.map(serve, workers))
+            except BaseException:
+                self.close()
+                raise
+        answers |= zip(waiting, self.each(method, list(waiting.values()), *more), strict=True) if waiting else {}
+        return [answers[number] for number in range(len(builds))]
 
     def answer(self, worker: Worker, seconds: float) -> Any:
         try:
@@ -85,12 +102,13 @@ class Pool:
             return Outcome(failure.status, message=failure.message)
 
     def measure(self, builds: Sequence[Build]) -> Iterator[tuple[int, Outcome]]:
-        """Up to `width` builds; yields each one's position with its outcome."""
+        """Yields each one's position with its outcome."""
         with turn(self.abandoned):
             compiled = self.each("build", builds)
         for number, (worker, outcome) in enumerate(compiled):
             if outcome.status == "ok":
                 with turn(self.abandoned):
+                    worker = worker if worker.alive else self.each("build", [builds[number]])[0][0]
                     worker.send("trial", builds[number], self.best)
                     slowest = PATIENCE * self.best if self.best < math.inf else 0.0
                     outcome = self.answer(
@@ -106,11 +124,8 @@ class Pool:
 
     def inspect(self, builds: Sequence[Build], form: str) -> list[str]:
         """Each build's optimised "ir" or "assembly"; empty for one that does not compile."""
-        answers = []
-        for start in range(0, len(builds), self.width):
-            with turn(self.abandoned):
-                answers += [answer for _, answer in self.each("inspect", builds[start : start + self.width], form)]
-        return [answer if isinstance(answer, str) else "" for answer in answers]
+        with turn(self.abandoned):
+            return [answer if isinstance(answer, str) else "" for _, answer in self.each("inspect", builds, form)]
 
     def ask(self, seconds: float, method: str, *arguments: Any) -> Any:
         """One request to the first worker; a failure comes back as an `Outcome`."""

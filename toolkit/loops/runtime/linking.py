@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
+from llvmlite import binding
 from numba.core import cgutils, compiler, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
@@ -20,9 +21,17 @@ from toolkit.loops.runtime.values import KINDS
 
 @global_compiler_lock
 def compile_nest(tree: ast.FunctionDef, flags: Sequence[str]) -> tuple[Any, str]:
-    """Compile a nest for this CPU with numba's optimiser. Returns the code library and the function's symbol."""
+    """Compile a nest for this CPU. Returns the code library and the function's symbol."""
     symbol = "nest_" + hashlib.sha256(repr((ast.dump(tree), flags)).encode()).hexdigest()[:24]
-    library = cpu_target.target_context.codegen().create_library(symbol)
+    codegen = cpu_target.target_context.codegen()
+    library = codegen.create_library(symbol)
+
+    def optimise() -> None:
+        builder = binding.create_pass_builder(codegen._tm, binding.create_pipeline_tuning_options(speed_level=2))
+        builder.getModulePassManager().run(library._final_module, builder)
+
+    # numba optimises three times over, for the sake of reference counts that a nest does not have.
+    library._optimize_functions, library._optimize_final_module = lambda module: None, optimise
     module = library.create_ir_module(symbol)
     Lowering(module, symbol, tree, flags)
     library.add_ir_module(module)

@@ -17,6 +17,7 @@ from llvmlite import ir
 
 from toolkit.loops.runtime.elementary import elementary
 from toolkit.loops.runtime.memory import Array, Memory
+from toolkit.loops.runtime.ordering import cell_by_cell
 from toolkit.loops.runtime.values import BIT, BYTE, INT, KINDS, LONG, Ramp, Tile, Value, is_vector, size_of
 
 SYMBOLS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**"}
@@ -47,6 +48,10 @@ def assigned_in(body: Sequence[ast.stmt]) -> list[str]:
     return list(dict.fromkeys(node.targets[0].id for node in nodes if isinstance(node.targets[0], ast.Name)))
 
 
+def may_hold(start: Any, stop: Any, count: int) -> bool:
+    return not (isinstance(start, int) and isinstance(stop, int)) or stop - start >= count
+
+
 class Lowering(Memory):
     def __init__(self, module: Any, symbol: str, tree: Any, flags: Sequence[str]) -> None:
         function = ir.Function(module, signature_of(tree), symbol)
@@ -70,6 +75,8 @@ class Lowering(Memory):
         self.results = list(arguments)
         self.run(tree.body)
         self.leave(True)
+        for block in function.blocks:
+            cell_by_cell(block)
 
     def leave(self, succeeded: bool) -> None:
         for block in self.blocks:
@@ -161,8 +168,9 @@ class Lowering(Memory):
             with self.changed(rows=rows):
                 self.run_body(node, Ramp([self.plus(first, row) for row in range(rows)], 0, int(rows > 1)), {})
 
-        with self.counting(start, self.plus(stop, 1 - count), count) as index:
-            body(index, count)
+        if may_hold(start, stop, count):
+            with self.counting(start, self.plus(stop, 1 - count), count) as index:
+                body(index, count)
         if rest != 0:
             with self.counting(self.after_whole(start, stop, count), stop, rest or 1) as index:
                 body(index, rest or 1)
@@ -177,8 +185,9 @@ class Lowering(Memory):
                 total = self.names[name]
                 neutral = self.cast(Tile("float64", [[KINDS["float64"](-0.0)]]), total.kind)
                 slots[name] = self.slots(neutral if how == "sum" else total)
-            with self.counting(start, self.plus(stop, 1 - vectors * width), vectors * width) as index:
-                self.run_body(node, Ramp([index], 1), slots)
+            if may_hold(start, stop, vectors * width):
+                with self.counting(start, self.plus(stop, 1 - vectors * width), vectors * width) as index:
+                    self.run_body(node, Ramp([index], 1), slots)
             if rest != 0:
                 with self.counting(self.after_whole(start, stop, vectors * width), stop, rest or width) as index:
                     with self.changed(vectors=1):

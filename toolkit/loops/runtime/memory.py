@@ -23,7 +23,7 @@ from toolkit.loops.runtime.values import (
     size_of,
 )
 
-SCALAR_ACCESSES = 160  # up to here separate accesses beat a gather or a scatter, and still compile quickly
+SCALAR_ACCESSES = 64  # up to here separate accesses beat a gather or a scatter, and still compile quickly
 
 
 @dataclass(frozen=True)

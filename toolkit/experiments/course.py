@@ -1,0 +1,44 @@
+"""Runs the course's notebooks: to refresh their outputs, to rebuild the figures, and in the tests."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from nbclient import NotebookClient
+
+ANSWER = re.compile(r"<details>.*?</details>", re.DOTALL)
+CODE = re.compile(r"```python\n(.*?)```", re.DOTALL)
+
+
+def execute(path: Path, environment: Mapping[str, str] | None = None, *, answers: bool = False) -> Any:
+    """Run a notebook in a fresh kernel with an empty store, and then the code in its folded `answers`."""
+    notebook = nbformat.read(path, 4)
+    folded = [text for cell in notebook.cells if cell.cell_type == "markdown" for text in ANSWER.findall(cell.source)]
+    notebook.cells += [nbformat.v4.new_code_cell(code) for text in folded * answers for code in CODE.findall(text)]
+    with tempfile.TemporaryDirectory() as scratch:
+        client = NotebookClient(notebook, timeout=None, kernel_name="python3", record_timing=False, store_widget_state=False)
+        client.execute(cwd=scratch, env={**os.environ, "LOOPLAB_HOME": scratch, **(environment or {})})
+    return notebook
+
+
+def refresh(path: Path, environment: Mapping[str, str] | None = None) -> None:
+    """Run a notebook and keep its outputs, less the progress bars and widgets, which show nothing in a file."""
+    notebook = execute(path, environment)
+    for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
+        cell.outputs = [o for o in cell.outputs if "application/vnd.jupyter.widget-view+json" not in o.get("data", {})]
+    notebook.metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+    nbformat.write(nbformat.from_dict(notebook), path)
+
+
+def rebuild_figures(notebooks: Path, figures: Path) -> None:
+    """Run every notebook that saves a figure. Saved figures come from recorded data only."""
+    for path in sorted(notebooks.glob("*.ipynb")):
+        if "save_figure" in path.read_text("utf-8"):
+            print(path.name, flush=True)
+            execute(path, {"LOOPLAB_FIGURES": str(figures.resolve()), "LOOPLAB_QUICK": "1"})

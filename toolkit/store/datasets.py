@@ -1,0 +1,85 @@
+"""Our own recorded measurements: one gzipped JSON shard for each task. datasets/README.md describes them."""
+
+from __future__ import annotations
+
+import gzip
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from toolkit.core.errors import LooplabError
+from toolkit.core.task import Trial
+from toolkit.loops.schedules import ScheduleSpace
+from toolkit.measuring.table import Table
+
+FORMAT = 1
+SUFFIX = ".json.gz"
+
+
+def folder() -> Path:
+    """LOOPLAB_DATASETS if it is set, or else the checkout's `datasets`, or else the copy in the wheel."""
+    package = Path(__file__).resolve().parents[1]
+    shipped = package / "data" if (package / "data").is_dir() else package.parent / "datasets"
+    return Path(os.environ.get("LOOPLAB_DATASETS") or shipped)
+
+
+class Dataset(Table):
+    """A table of schedules, with the loops and the target that they were recorded on. `about` is its header."""
+
+    about: dict[str, Any]
+
+
+def write_json(path: Path, content: Any) -> None:
+    """Atomically, and the same bytes for the same content."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(path.name + ".draft")
+    draft.write_bytes(gzip.compress(json.dumps(content, separators=(",", ":"), allow_nan=False).encode(), mtime=0))
+    os.replace(draft, path)
+
+
+def read_json(path: Path) -> Any:
+    try:
+        content = json.loads(gzip.decompress(path.read_bytes()))
+        version = content["format"]
+    except (OSError, EOFError, ValueError, KeyError, TypeError) as error:
+        raise LooplabError(f"{path} is not a readable Looplab dataset ({error}). Record it again.") from None
+    if version != FORMAT:
+        raise LooplabError(f"{path} has format {version}, and this Looplab reads format {FORMAT}. Upgrade Looplab.")
+    return content
+
+
+def write_shard(path: Path, about: dict[str, Any], space: ScheduleSpace, trials: list[Trial]) -> None:
+    rows = [
+        [*(t.config[name] for name in space.names), float(f"{t.seconds:.5g}") if t.ok else None, t.status, round(t.elapsed, 2)]
+        for t in trials
+    ]
+    write_json(path, {"format": FORMAT, **about, "schedules": space.to_json(), "knobs": space.knobs, "rows": rows})
+
+
+def read_shard(path: Path) -> Dataset:
+    about = read_json(path)
+    space = ScheduleSpace.from_json(about.pop("schedules"), knobs := about.pop("knobs"))
+    trials = [
+        Trial(dict(zip(knobs, values, strict=True)), math.inf if seconds is None else seconds, status, elapsed=elapsed)
+        for *values, seconds, status, elapsed in about.pop("rows")
+    ]
+    held = space.held_to(space.points(trial.config for trial in trials))
+    dataset = Dataset(path.name.removesuffix(SUFFIX), held, trials, about["extents"])
+    dataset.about = about
+    return dataset
+
+
+def load_dataset(name: str) -> Dataset:
+    """A recorded task by name: "matmul", "convolution" or "stencil", which were measured whole, or "group/shard"."""
+    path = folder() / f"{name if '/' in name else f'spaces/{name}'}{SUFFIX}"
+    if not path.is_file():
+        names = [found.name.removesuffix(SUFFIX) for found in sorted(path.parent.glob(f"*{SUFFIX}"))]
+        raise LooplabError(f"There is no dataset {name!r}. There are: {', '.join(names[:20]) or 'none'}.")
+    return read_shard(path)
+
+
+def load_datasets(group: str) -> list[Dataset]:
+    """Every shard of a group, such as "corpus"."""
+    return [read_shard(path) for path in sorted((folder() / group).glob(f"*{SUFFIX}"))]
