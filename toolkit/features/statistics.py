@@ -6,13 +6,14 @@ same for every kernel and CPU, which is what lets a model transfer.
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from toolkit.core.space import Points, Space
+from toolkit.core.space import Points, Space, row_keys
 
 if TYPE_CHECKING:
     from toolkit.loops.plans import Plan
@@ -42,6 +43,21 @@ def has_loops(space: Space) -> bool:
 
 def loop_statistics(space: Any, points: Points) -> NDArray[np.float32]:
     """One row a point, with the columns in `NAMES`. Several nests are averaged by their shares of the work."""
+    if getattr(space, "recorded", False):
+        places, table = _of_every_row(space)
+        rows = [places.get(key, -1) for key in row_keys(points)]
+        if -1 not in rows:
+            return table[rows]
+    return _computed(space, points)
+
+
+@functools.lru_cache(maxsize=128)
+def _of_every_row(space: Any) -> tuple[dict[bytes, int], NDArray[np.float32]]:
+    """Replays ask for the same rows thousands of times."""
+    return {key: row for row, key in enumerate(row_keys(space.listed()))}, _computed(space, space.listed())
+
+
+def _computed(space: Any, points: Points) -> NDArray[np.float32]:
     plans, rows = space.plans(points), np.zeros((len(points), len(NAMES)), np.float32)
     for plan in plans:
         found, share = Statistics(plan, space.target).columns(), plan.outline.work / sum(p.outline.work for p in plans)

@@ -39,7 +39,8 @@ class Novelty:
 def similarity(space: Space, these: Points, those: Points) -> NDArray[np.float64]:
     """1 for equal points, falling with their mean distance over the knobs."""
     distance = np.zeros((len(these), len(those)), np.float32)
-    for knob, (places, flags) in enumerate(_geometry(space)):
+    for knob in np.flatnonzero(space.lengths > 1):
+        places, flags = _geometry(space)[knob]
         values, rows = np.unique(these[:, knob], return_inverse=True)
         mine, theirs = values[:, None], those[:, knob]
         apart = abs(places[mine] - places[theirs]) + 0.3 * (flags[mine] != flags[theirs])

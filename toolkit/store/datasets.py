@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from toolkit.core.errors import LooplabError
+from toolkit.core.space import Mask, Points, row_keys
 from toolkit.core.task import Trial
 from toolkit.loops.schedules import ScheduleSpace
 from toolkit.measuring.table import Table
@@ -23,6 +24,18 @@ def folder() -> Path:
     package = Path(__file__).resolve().parents[1]
     shipped = package / "data" if (package / "data").is_dir() else package.parent / "datasets"
     return Path(os.environ.get("LOOPLAB_DATASETS") or shipped)
+
+
+class RecordedSpace(ScheduleSpace):
+    """A shard's rows were allowed and distinct when they were measured, so a replay need not plan them to know it."""
+
+    recorded = True
+
+    def keys(self, points: Points) -> list[bytes]:
+        return row_keys(points)
+
+    def faults(self, points: Points) -> dict[str, Mask]:
+        return {}
 
 
 class Dataset(Table):
@@ -60,7 +73,7 @@ def write_shard(path: Path, about: dict[str, Any], space: ScheduleSpace, trials:
 
 def read_shard(path: Path) -> Dataset:
     about = read_json(path)
-    space = ScheduleSpace.from_json(about.pop("schedules"), knobs := about.pop("knobs"))
+    space = RecordedSpace.from_json(about.pop("schedules"), knobs := about.pop("knobs"))
     trials = [
         Trial(dict(zip(knobs, values, strict=True)), math.inf if seconds is None else seconds, status, elapsed=elapsed)
         for *values, seconds, status, elapsed in about.pop("rows")
