@@ -1,8 +1,19 @@
+import os
+import tempfile
+
 import pytest
 from hypothesis import HealthCheck, settings
 
-settings.register_profile("quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_machine_lock(tmp_path_factory):
+    """No test asserts a time, so test processes need not take turns with each other or with the user's searches."""
+    os.environ["TMPDIR"] = tempfile.tempdir = str(tmp_path_factory.mktemp("scratch"))
 
 
 @pytest.fixture(autouse=True)

@@ -22,7 +22,9 @@ def execute(path: Path, environment: Mapping[str, str] | None = None, *, answers
     folded = [text for cell in notebook.cells if cell.cell_type == "markdown" for text in ANSWER.findall(cell.source)]
     notebook.cells += [nbformat.v4.new_code_cell(code) for text in folded * answers for code in CODE.findall(text)]
     with tempfile.TemporaryDirectory() as scratch:
-        client = NotebookClient(notebook, timeout=None, kernel_name="python3", record_timing=False, store_widget_state=False)
+        client = NotebookClient(
+            notebook, timeout=None, kernel_name="python3", record_timing=False, store_widget_state=False
+        )
         client.execute(cwd=scratch, env={**os.environ, "LOOPLAB_HOME": scratch, **(environment or {})})
     return notebook
 

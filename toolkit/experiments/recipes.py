@@ -16,7 +16,14 @@ from toolkit.search.random import Random
 CORPUS_SHAPES: dict[str, list[dict[str, int]]] = {
     "matmul": [
         {"m": m, "n": n, "k": k}
-        for m, n, k in [(512, 512, 512), (72, 80, 112), (301, 173, 215), (2000, 40, 50), (24, 2048, 512), (600, 12, 500)]
+        for m, n, k in [
+            (512, 512, 512),
+            (72, 80, 112),
+            (301, 173, 215),
+            (2000, 40, 50),
+            (24, 2048, 512),
+            (600, 12, 500),
+        ]
     ],
     "batched_matmul": [{"batch": 100, "m": 16, "n": 24, "k": 16}, {"batch": 8, "m": 96, "n": 128, "k": 64}],
     "matvec": [{"m": 1500, "n": 700}, {"m": 4000, "n": 24}, {"m": 100, "n": 512}],
@@ -25,7 +32,11 @@ CORPUS_SHAPES: dict[str, list[dict[str, int]]] = {
     "three_mm": [{"n": 44}, {"n": 108}],
     "syr2k": [{"n": 128, "m": 96}, {"n": 192, "m": 40}],
     "convolution": [{"channels": 16, "filters": 48, "size": 16}, {"batch": 2, "channels": 3, "filters": 8, "size": 64}],
-    "depthwise": [{"channels": 32, "size": 48}, {"channels": 96, "size": 12}, {"channels": 1, "size": 256, "window": 5}],
+    "depthwise": [
+        {"channels": 32, "size": 48},
+        {"channels": 96, "size": 12},
+        {"channels": 1, "size": 256, "window": 5},
+    ],
     "row_sums": [{"m": 600, "n": 900}, {"m": 20000, "n": 10}, {"m": 64, "n": 256}],
     "column_sums": [{"m": 1500, "n": 320}, {"m": 8000, "n": 12}, {"m": 128, "n": 4096}],
     "softmax": [{"m": 64, "n": 800}, {"m": 2000, "n": 10}, {"m": 256, "n": 128}],
@@ -70,7 +81,9 @@ def recipes() -> list[Recipe]:
             for number, sizes in enumerate(shapes):
                 dtype = "float64" if (number + (instructions == "avx2")) % 3 == 1 else "float32"
                 name = f"corpus/{template}-{number + 1}-{dtype}-{instructions}"
-                found.append(Recipe(name, template, sizes, dtype, CORPUS_TRIALS, CORPUS_RANDOM, instructions=instructions))
+                found.append(
+                    Recipe(name, template, sizes, dtype, CORPUS_TRIALS, CORPUS_RANDOM, instructions=instructions)
+                )
     for n in (1024, 512):
         found.append(Recipe(f"sizes/matmul-1024x{n}", "matmul", {"m": 1024, "n": n, "k": 1024}, trials=150, random=16))
     for seed in range(3):

@@ -22,7 +22,7 @@ from toolkit.loops.loading import digest
 from toolkit.loops.module import Module, as_written, sample_of
 from toolkit.loops.program import Program
 from toolkit.loops.schedules import GENERATOR, ScheduleSpace
-from toolkit.loops.target import host
+from toolkit.loops.target import Target, host
 from toolkit.measuring.arguments import Snapshot
 from toolkit.measuring.messages import Build, Setup
 from toolkit.measuring.pool import Pool
@@ -42,26 +42,27 @@ class KernelTask(Task):
         self.restrictions: dict[str, Any] = {}
         self.open: list[KernelMeasurer] = []
         sizes = program.sizes or {f"size_{n}": size for n, size in enumerate(s for shape in shapes for s in shape)}
-        super().__init__(program.source.name, self.derived_space(threads), sizes)
+        super().__init__(program.source.name, self.derived_space(threads, host()), sizes)
 
-    def derived_space(self, threads: int) -> ScheduleSpace:
+    def derived_space(self, threads: int, target: Target) -> ScheduleSpace:
         program = self.program
         hints = program.leaves_loops and not program.options.get("parallel")
         own = {name: values[1:] for name, values in program.knobs.items()}
-        space = ScheduleSpace(program.outlines, host(), threads, hints, own, by_name(self.kernel.where))
+        space = ScheduleSpace(program.outlines, target, threads, hints, own, by_name(self.kernel.where))
         return space.restrict(**self.restrictions)
 
     @property
     def threads(self) -> int:
         return self.space.threads
 
-    def with_threads(self, threads: int) -> Self:
-        most = numba.config.NUMBA_NUM_THREADS
+    def on(self, threads: int | None = None, target: Target | None = None) -> Self:
+        """The same task for another number of threads, or for another machine."""
+        threads, target = self.threads if threads is None else threads, target or self.space.target
+        most = numba.config.NUMBA_NUM_THREADS if target == host() else 1024
         if isinstance(threads, bool) or not isinstance(threads, int) or not 1 <= threads <= most:
             raise LooplabError(f"threads must be a whole number from 1 to {most}, numba's count here, not {threads!r}.")
         other = copy.copy(self)
-        other.open = []
-        other.space = self.space if threads == self.threads else self.derived_space(threads)
+        other.space = self.derived_space(threads, target)
         return other
 
     def restrict(self, **knobs: Any) -> Self:

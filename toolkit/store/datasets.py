@@ -65,7 +65,12 @@ def read_json(path: Path) -> Any:
 
 def write_shard(path: Path, about: dict[str, Any], space: ScheduleSpace, trials: list[Trial]) -> None:
     rows = [
-        [*(t.config[name] for name in space.names), float(f"{t.seconds:.5g}") if t.ok else None, t.status, round(t.elapsed, 2)]
+        [
+            *(t.config[name] for name in space.names),
+            float(f"{t.seconds:.5g}") if t.ok else None,
+            t.status,
+            round(t.elapsed, 2),
+        ]
         for t in trials
     ]
     write_json(path, {"format": FORMAT, **about, "schedules": space.to_json(), "knobs": space.knobs, "rows": rows})

@@ -21,7 +21,7 @@ from toolkit.loops.loading import digest, load_function
 from toolkit.loops.module import as_written, generator_fingerprint
 from toolkit.loops.program import Program
 from toolkit.loops.runtime.linking import swapping, type_names
-from toolkit.loops.target import host
+from toolkit.loops.target import Target, host
 from toolkit.store.code import keep
 from toolkit.store.database import Store, StoreError
 
@@ -105,10 +105,10 @@ class Kernel:
         threads = numba.config.NUMBA_NUM_THREADS if options.get("parallel") else 1
         return KernelTask(self, program, snapshot, shapes_of(values), threads)
 
-    def key(self, types: Sequence[str]) -> str:
+    def key(self, types: Sequence[str], target: Target) -> str:
         """All that a stored winner depends on: an edit, another CPU or another compiler gives another key."""
         source = self.captured
-        parts = (source.text, source.options, self.exact, self.knobs, tuple(types), str(host()))
+        parts = (source.text, source.options, self.exact, self.knobs, tuple(types), str(target))
         return digest(repr((*parts, generator_fingerprint(), numba.__version__)))
 
     def forget(self) -> None:
@@ -124,7 +124,7 @@ class Kernel:
 
     def _best(self, types: Sequence[Any], shapes: list[Any] | None) -> Any:
         """The fastest winner among those tuned nearest to these shapes; without shapes, among the largest."""
-        key = self.key(type_names(types))
+        key = self.key(type_names(types), host())
         if key not in self._winners:
             self._winners[key] = self._unstored.get(key, []) + stored_winners(key)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
 import math
 import sys
 import time
@@ -51,7 +52,11 @@ class Tuning:
             raise LooplabError(
                 "threads and client are for kernels. An objective runs in this process; a table is replayed."
             )
-        self.task: Any = task if threads is None or not self.live else task.with_threads(threads)  # type: ignore[attr-defined]
+        self.task: Any = task
+        if self.live and (threads is not None or client is not None):
+            from toolkit.measuring.cluster import common_target
+
+            self.task = self.task.on(threads, None if client is None else common_target(client))
         self.searcher, self.seed, self.client = prepared(searcher, self.live), seed, client
         self.run = Run(task.name, self.task.space, task.sizes, [], type(self.searcher).__name__, name=name)
         self.measurer: Any = None
@@ -65,7 +70,7 @@ class Tuning:
 
     def __iter__(self) -> Iterator[Trial]:
         task, run = self.task, self.run
-        key = task.kernel.key(task.program.types) if self.live else None
+        key = task.kernel.key(task.program.types, task.space.target) if self.live else None
         details = {"searcher": run.searcher, "seed": None if self.seed is None else int(self.seed)}
         with closing(self.open_measurer()) as self.measurer, closing(Keeper(task, run.name, details, key)) as keeper:
             run.name, run.trials[:], run.stopped = keeper.name, keeper.earlier, "stopped"
@@ -94,9 +99,10 @@ class Tuning:
     def open_measurer(self) -> Any:
         if self.client is None:
             return self.task.measurer()
-        from toolkit.measuring.cluster import cluster_measurer
+        from toolkit.measuring.cluster import ClusterPool
+        from toolkit.measuring.live import KernelMeasurer
 
-        return cluster_measurer(self.task, self.client)
+        return KernelMeasurer(self.task, functools.partial(ClusterPool, self.client, self.task.space.target))
 
     def search_budget(self) -> Budget:
         """`seconds` covers the whole call, so a kernel's search leaves time for its finals."""

@@ -1,0 +1,66 @@
+"""Runs generated code in the test's own process, and holds it to plain numba."""
+
+import numba
+import numpy as np
+
+from toolkit.loops.loading import CompiledNest, fill, load_function, load_module
+from toolkit.measuring.arguments import Arguments, Snapshot
+from toolkit.measuring.verify import flattened
+
+
+def function_from(text, name="kernel"):
+    """A function whose source can be found, from its text."""
+    return getattr(load_module("import math\nimport numba\nimport numpy as np\n" + text), name)
+
+
+def candidate(task, config, general=False):
+    build = task.build(config, general)
+    function, nests = load_function(build.module, task.name), [CompiledNest(text, build.flags) for text in build.nests]
+
+    def call(*arguments):
+        fill(nests)
+        return function(*arguments)
+
+    return call
+
+
+def finished(task, config=()):
+    return load_function(task.module(dict(config)).standalone(), task.name)
+
+
+def plain(function):
+    return numba.njit(getattr(function, "py_func", function), error_model="numpy")
+
+
+def effects(function, arguments):
+    copy = Arguments(Snapshot(arguments))
+    results = flattened((function(*copy.values), copy.values))
+    assert not copy.overran(), "it wrote outside its arrays"
+    return results
+
+
+def assert_same(got, expected, exact=False):
+    assert [(a.shape, a.dtype) for a in got] == [(a.shape, a.dtype) for a in expected]
+    narrowest = max((np.finfo(a.dtype).eps for a in expected if a.dtype.kind == "f"), default=0)
+    for mine, theirs in zip(got, expected, strict=True):
+        if exact or theirs.dtype.kind != "f":
+            np.testing.assert_array_equal(mine, theirs)
+        else:
+            finite = np.abs(theirs[np.isfinite(theirs)])
+            typical = max(finite.mean(), 1) if finite.size else 1
+            np.testing.assert_allclose(mine, theirs, rtol=300 * narrowest, atol=300 * narrowest * typical)
+
+
+def assert_schedules_agree(kernel, arguments, count=3, seed=0, threads=1):
+    """The rule-of-thumb schedule and `count` random ones, specialised and for any size by turns."""
+    task = kernel.task(*arguments).on(threads)
+    expected = effects(plain(kernel), arguments)
+    sampled = task.space.configs(task.space.sample(count, np.random.default_rng(seed))) if task.program.sites else []
+    for number, config in enumerate([task.space.default, *sampled]):
+        general = (number + seed) % 3 == 2
+        try:
+            assert_same(effects(candidate(task, config, general), arguments), expected, kernel.exact)
+        except Exception as error:
+            error.add_note(f"{config}\n{task.build(config, general).nests}")
+            raise
+    return task

@@ -1,0 +1,229 @@
+"""The `looplab` command. It exits with 0 when all is well, 1 after an error, 2 for wrong usage and 130 on Ctrl-C."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import contextlib
+import importlib.util
+import json
+import math
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import toolkit as tk
+from toolkit.core.errors import LooplabError
+
+if TYPE_CHECKING:
+    from toolkit.tuning.run import Run
+
+SEARCHERS = ("guided", "genetic", "annealing", "random")
+TUNE_HELP = """Tune a template, as in `looplab tune matmul m=512 n=512 k=512`, or a function in a file, as in
+`looplab tune blur.py:blur 'float32[500,500]' 3`. Each argument of a function is a Python literal, a .npy file, or a
+random array written as dtype[shape]. Without arguments, the file's own `example()` must return them."""
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(prog="looplab", description="Learned autotuning of plain Python loop nests.")
+    top.add_argument("--version", action="version", version=f"looplab {tk.__version__}")
+    commands = top.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(run: Any, summary: str, *names: str, description: str | None = None) -> argparse.ArgumentParser:
+        sub = commands.add_parser(run.__name__, help=summary, description=description or summary)
+        sub.set_defaults(run=run)
+        for name in names:
+            sub.add_argument(name)
+        return sub
+
+    sub = command(tune, "tune a template or a function", "kernel", description=TUNE_HELP)
+    sub.add_argument("arguments", nargs="*", help="a template's sizes, or a function's arguments")
+    sub.add_argument("--trials", type=int, help="stop after so many trials")
+    sub.add_argument("--seconds", type=float, help="stop after so long (20 if no limit is given)")
+    sub.add_argument("--patience", type=int, help="stop after so many trials without improvement")
+    sub.add_argument("--searcher", choices=SEARCHERS, default="guided")
+    sub.add_argument("--dtype", choices=("float32", "float64"), default="float32", help="of a template's arrays")
+    sub.add_argument("--threads", type=int)
+    sub.add_argument("--seed", type=int)
+    sub.add_argument("--name", help="store the run under this name, or resume it")
+    sub.add_argument("--export", metavar="FILE.py", help="write the winner as a module")
+    command(runs, "list the stored runs")
+    command(show, "show a stored run", "name")
+    command(export, "write a run's winner (.py), or its trials (.csv, or .json for T4)", "name", "path")
+    command(delete, "remove a stored run", "name")
+    for sub in commands.choices.values():
+        sub.add_argument("--json", action="store_true", help="print JSON, and no progress bar")
+    sub = command(record, "record what is missing of the datasets")
+    sub.add_argument("group", nargs="?", default="", help="spaces, corpus, sizes, live or fewshot; by default all")
+    sub.add_argument("--seconds", type=float, default=math.inf, help="pause after so long; run again to resume")
+    command(pretrain, "train the pretrained ranker on the corpus").add_argument("--output", type=Path)
+    sub = command(figures, "rebuild a checkout's figures from its datasets")
+    sub.add_argument("--notebooks", action="store_true", help="run the notebooks in full, and keep their outputs")
+    commands.add_parser("train", help="train the heuristic of tk.jit", add_help=False)
+    return top
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError):  # a narrow console must not turn a result into a traceback
+            stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        if words[:1] == ["train"]:
+            return train(words[1:])
+        options = parser().parse_args(words)
+        return options.run(options) or 0
+    except LooplabError as error:
+        print(json.dumps({"error": str(error)}) if "--json" in words else f"looplab: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def tune(options: argparse.Namespace) -> int:
+    if options.export and not options.export.endswith(".py"):
+        raise LooplabError(f"--export writes a module, so name it .py, not {options.export}.")
+    with contextlib.redirect_stdout(sys.stderr):  # what the user's file prints is no part of our output
+        kernel, values = from_file(options) if ":" in options.kernel else from_template(options)
+        task = kernel.task(*values)
+    settings = {name: getattr(options, name) for name in ("trials", "seconds", "patience", "seed", "threads", "name")}
+    run = tk.tune(task, getattr(tk, options.searcher.title())(), **settings, progress=not options.json)
+    figures = {}
+    if getattr(kernel, "numpy", None) and run.speedup:
+        from toolkit.experiments.races import against_numpy
+
+        figures["numpy_ratio"], figures["numpy"] = against_numpy(
+            run.compile(), kernel.numpy, values, options.threads or 1
+        )
+    report(run, options, figures)
+    if options.export:
+        run.export(options.export)
+    return 130 if run.stopped == "interrupted" else 0
+
+
+def from_template(options: argparse.Namespace) -> tuple[Any, Sequence[Any]]:
+    templates = tk.kernels.TEMPLATES
+    if options.kernel not in templates:
+        raise LooplabError(f"Give FILE.py:FUNCTION, or one of the templates: {', '.join(templates)}.")
+    template = templates[options.kernel]
+    pairs = [word.partition("=")[::2] for word in options.arguments]
+    if not all(value.isdecimal() and name not in ("dtype", "seed") for name, value in pairs):
+        raise LooplabError(f"Give sizes as in: {' '.join(f'{name}={size}' for name, size in template.sizes.items())}")
+    return template, template.example(dtype=options.dtype, **{name: int(value) for name, value in pairs})
+
+
+def from_file(options: argparse.Namespace) -> tuple[Any, Sequence[Any]]:
+    file, _, name = options.kernel.rpartition(":")
+    specification = importlib.util.spec_from_file_location(f"looplab_user_{Path(file).stem}", file)
+    if not Path(file).is_file() or specification is None or specification.loader is None:
+        raise LooplabError(f"There is no Python file {file}.")
+    module = sys.modules[specification.name] = importlib.util.module_from_spec(specification)
+    sys.path.insert(0, str(Path(file).resolve().parent))
+    try:
+        specification.loader.exec_module(module)
+        values = module.example() if hasattr(module, "example") and not options.arguments else None
+    except Exception as error:
+        raise LooplabError(f"{file} raised {error!r}.") from None
+    if not hasattr(module, name):
+        raise LooplabError(f"{file} defines no {name}.")
+    function = getattr(module, name)
+    values = [argument(word, seed) for seed, word in enumerate(options.arguments)] if values is None else values
+    return function if hasattr(function, "task") else tk.kernel(function), values if isinstance(
+        values, tuple | list
+    ) else [values]
+
+
+def argument(word: str, seed: int) -> Any:
+    import numpy as np
+
+    from toolkit.measuring.machine import worker_count
+
+    try:
+        if word.endswith(".npy"):
+            return np.load(word, allow_pickle=False)
+        if not word[:1].isalpha() or not word.endswith("]"):
+            return ast.literal_eval(word)
+        kind, _, sizes = word[:-1].partition("[")
+        dtype, shape = np.dtype(kind), tuple(map(int, sizes.split(",")))
+        worker_count(math.prod(shape) * dtype.itemsize)
+        rng = np.random.default_rng(seed)
+        values = rng.integers(2 if dtype.kind == "b" else 100, size=shape) if dtype.kind in "biu" else rng.random(shape)
+        return values.astype(dtype)
+    except LooplabError:
+        raise
+    except (OSError, EOFError, SyntaxError, TypeError, ValueError) as error:
+        raise LooplabError(f"The argument {word!r} is no literal, .npy file or dtype[shape]: {error}") from None
+
+
+def report(run: Run, options: argparse.Namespace, figures: dict[str, Any]) -> None:
+    if options.json:
+        good = any(trial.ok for trial in run.trials)
+        summary = {
+            "name": run.name,
+            "task": run.task_name,
+            "sizes": run.sizes,
+            "trials": len(run.trials),
+            "stopped": run.stopped,
+        }
+        best = {"seconds": run.best.seconds, "config": run.best.config, "schedule": run.schedule} if good else {}
+        speed = {"speedup": run.speedup, "at_least": run.result.get("at_least"), "gflops": run.gflops} if good else {}
+        print(json.dumps(summary | best | speed | figures))
+        return
+    lines = [run.source, repr(run)]
+    lines += [f"{figures['numpy_ratio']:.2f}× the speed of {figures['numpy']}"] if figures else []
+    print("\n".join([*filter(None, lines), f"Stored as {run.name}"]))
+
+
+def runs(options: argparse.Namespace) -> None:
+    frame = tk.list_runs()
+    plain = frame.to_string(index=False) if len(frame) else "No runs are stored yet."
+    print(frame.to_json(orient="records", double_precision=15) if options.json else plain)
+
+
+def show(options: argparse.Namespace) -> None:
+    report(tk.load_run(options.name), options, {})
+
+
+def export(options: argparse.Namespace) -> None:
+    path = tk.load_run(options.name).export(options.path)
+    print(json.dumps({"path": str(path)}) if options.json else f"Wrote {path}")
+
+
+def delete(options: argparse.Namespace) -> None:
+    tk.delete_run(options.name)
+    print(json.dumps({"deleted": options.name}) if options.json else f"Deleted {options.name}")
+
+
+def record(options: argparse.Namespace) -> None:
+    from toolkit.experiments.recipes import record_all
+
+    print("Complete." if record_all(options.group, options.seconds) else "Paused. The same command resumes.")
+
+
+def pretrain(options: argparse.Namespace) -> None:
+    from toolkit.models.pretrained import SHIPPED, train_prior
+    from toolkit.store.datasets import load_datasets
+
+    train_prior(load_datasets("corpus")).save(options.output or SHIPPED)
+
+
+def figures(options: argparse.Namespace) -> None:
+    from toolkit.experiments.course import rebuild_figures, refresh
+
+    if not Path("notebooks").is_dir():
+        raise LooplabError("Run this in a checkout of Looplab, beside its folder `notebooks`.")
+    if not options.notebooks:
+        return rebuild_figures(Path("notebooks"), Path("figures"))
+    for path in sorted(Path("notebooks").glob("*.ipynb")):
+        print(path.name, flush=True)
+        refresh(path, {"LOOPLAB_FIGURES": os.path.abspath("figures")})
+
+
+def train(words: Sequence[str]) -> int:
+    from toolkit.heuristic import command
+
+    own = argparse.ArgumentParser(prog="looplab train", description="Train the heuristic of tk.jit.")
+    command.add_arguments(own)
+    return command.main(own.parse_args(words))

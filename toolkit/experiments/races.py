@@ -1,0 +1,50 @@
+"""Times finished functions side by side, so that speed can be stated as a ratio within one run."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import threadpoolctl
+
+from toolkit.measuring.machine import turn
+
+
+def race(
+    functions: Mapping[str, Callable[..., Any]], arguments: Sequence[Any], *, rounds: int = 9, rest: float = 0.0
+) -> dict[str, float]:
+    """Each function's seconds: the median over interleaved rounds of its fastest call in 20 ms.
+
+    Every round starts from the given arguments. `rest` lets one side's spinning threads go to sleep first.
+    """
+
+    def fastest(function: Callable[..., Any]) -> float:
+        values = [value.copy("K") if isinstance(value, np.ndarray) else value for value in arguments]
+        time.sleep(rest)
+        best, deadline = np.inf, time.perf_counter() + (0.1 if rest else 0.02)
+        while (start := time.perf_counter()) < deadline:
+            function(*values)
+            best = min(best, time.perf_counter() - start)
+        return best
+
+    with turn(), np.errstate(all="ignore"):
+        _, *times = ([fastest(function) for function in functions.values()] for _ in range(rounds + 1))
+    return dict(zip(functions, map(statistics.median, zip(*times, strict=True)), strict=True))
+
+
+def blas() -> str:
+    """Names NumPy's BLAS and the kernels that it chose, which decide what a ratio to it means."""
+    found = [pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"]
+    if not found:
+        return "a BLAS whose threads cannot be limited, such as Accelerate"
+    return " ".join(filter(None, (found[0]["internal_api"], found[0]["version"], found[0].get("architecture"))))
+
+
+def against_numpy(ours: Any, numpy: Any, arguments: Sequence[Any], threads: int = 1) -> tuple[float, str]:
+    """How many times faster than NumPy on the same number of threads, and what NumPy that was."""
+    with threadpoolctl.threadpool_limits(threads, user_api="blas"):
+        times = race({"ours": ours, "numpy": numpy}, arguments, rest=0.3 * (threads > 1))
+    return times["numpy"] / times["ours"], f"NumPy ({blas()}) on {threads} thread{'s' * (threads > 1)}"
