@@ -193,6 +193,29 @@ def bars(
     return ax
 
 
+def estimates(table: Any, *, label: str = "", form: str = ".2f", ax: Axes | None = None, **options: Any) -> Axes:
+    """Bars from a DataFrame whose last three columns are a mean and its interval's ends. Options go to `bars`."""
+    means, intervals = table.iloc[:, -3], dict(zip(table.index, table.iloc[:, -2:].to_numpy(), strict=True))
+    return bars(means, intervals=intervals, label=label, form=form, ax=ax, **options)
+
+
+def lines(table: Any, *, label: str = "", colour: Mapping[str, str] | None = None, ax: Axes | None = None) -> Axes:
+    """Labelled lines with bands, from a DataFrame of `mean`, `low` and `high` that is indexed by name and amount.
+
+    The amounts, such as the sizes of training sets, lie on a logarithmic axis.
+    """
+    ax, amounts = ax or figure().axes[0], sorted(table.index.unique(1))
+    for name, ink in (colours(table.index.unique(0)) | dict(colour or {})).items():
+        rows = table.loc[name].sort_index()
+        ax.fill_between(rows.index, rows["low"], rows["high"], color=ink, alpha=0.15, linewidth=0)
+        ax.plot(rows.index, rows["mean"], ".-", color=ink)
+        label_line(ax, rows["mean"].iloc[-1], _wrapped(name), ink)
+    ax.set(xscale="log", xlabel=plain(str(table.index.names[1] or "").capitalize()), ylabel=plain(label))
+    ax.set_xticks(amounts, [f"{amount:g}" for amount in amounts])
+    ax.xaxis.set_minor_locator(NullLocator())
+    return ax
+
+
 def heatmap(
     matrix: Any,
     *,
