@@ -1,0 +1,43 @@
+"""Counted features against learned ones: cost models scored on operators that they never saw."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from toolkit.features.statistics import loop_statistics
+from toolkit.models.metrics import pairwise_accuracy, top_k
+from toolkit.models.model import fit_records
+from toolkit.store.datasets import Dataset
+
+# Near relatives are left out together, or a model would meet three_mm having learned matmul.
+FOLDS = {
+    "products": ("matmul", "batched_matmul", "three_mm", "syr2k", "distances"),
+    "windows": ("convolution", "depthwise", "jacobi_2d", "heat_3d"),
+    "sweeps": ("matvec", "row_sums", "column_sums", "softmax", "transpose", "nbody"),
+}
+CANDIDATES = 1000
+
+
+def left_out(model: Any, corpus: Sequence[Dataset], operators: Collection[str]) -> pd.DataFrame:
+    """Fit the model on all other operators, and score it with a row for each task of these.
+
+    Times are CPU seconds, and include making the features. `training` includes compiling a network.
+    """
+    extract, began = getattr(model, "features", loop_statistics), time.process_time()
+    fit_records(model, [task for task in corpus if task.about["template"] not in operators], extract)
+    training, rows = time.process_time() - began, []
+    for task in (task for task in corpus if task.about["template"] in operators):
+        points = task.space.points(trial.config for trial in task.trials)
+        seconds, scores = [trial.seconds for trial in task.trials], model.predict(extract(task.space, points))
+        began = time.process_time()
+        model.predict(extract(task.space, np.resize(points, (CANDIDATES, points.shape[1]))))
+        rate = CANDIDATES / max(time.process_time() - began, 1e-3)
+        found = {"pairwise": pairwise_accuracy(seconds, scores), "top_1": top_k(seconds, scores, 1)}
+        found |= {"top_5": top_k(seconds, scores, 5), "training": training, "candidates_a_second": rate}
+        rows.append({"operator": task.about["template"], "task": task.name} | found)
+    return pd.DataFrame(rows)
