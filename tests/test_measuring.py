@@ -20,7 +20,7 @@ from toolkit.measuring.messages import Build
 def moody(x, out, *, mood=0):
     if mood == 1:
         out[1 << 45] = 1.0
-    while mood == 2:
+    for _ in range(2**62 * (mood == 2)):
         out[0] += 1.0
     if mood == 3:
         raise ValueError("not today")
@@ -127,7 +127,7 @@ def test_right_results_are_not_called_wrong(function, x):
 def test_a_slow_function_is_verified_against_a_sample_that_runs_as_written(monkeypatch):
     monkeypatch.setattr("toolkit.measuring.live.SLOW_WORK", 0)
     task = tk.kernels.matmul.task(*tk.kernels.matmul.example(m=70, n=40, k=500))
-    bench, build = Bench(task.setup()), task.build({})
+    bench, build = Bench(task.setup()), task.build({"vector": "j"})
     assert task.sampled and bench.trial(build, 1.0).status == "ok"
     short = Build(build.module, (build.nests[0].replace("range(0, 500)", "range(0, 499)"),), build.flags)
     assert short != build and bench.trial(short, 1.0).status == "wrong"

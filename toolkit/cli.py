@@ -10,6 +10,7 @@ import json
 import math
 import os
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from toolkit.tuning.run import Run
 
 SEARCHERS = ("guided", "genetic", "annealing", "random")
+GROUPS = ("", "spaces", "corpus", "sizes", "live", "fewshot")
 TUNE_HELP = """Tune a template, as in `looplab tune matmul m=512 n=512 k=512`, or a function in a file, as in
 `looplab tune blur.py:blur 'float32[500,500]' 3`. Each argument of a function is a Python literal, a .npy file, or a
 random array written as dtype[shape]. Without arguments, the file's own `example()` must return them."""
@@ -56,7 +58,7 @@ def parser() -> argparse.ArgumentParser:
     for sub in commands.choices.values():
         sub.add_argument("--json", action="store_true", help="print JSON, and no progress bar")
     sub = command(record, "record what is missing of the datasets")
-    sub.add_argument("group", nargs="?", default="", help="spaces, corpus, sizes, live or fewshot; by default all")
+    sub.add_argument("group", nargs="?", default="", choices=GROUPS, help="by default all")
     sub.add_argument("--seconds", type=float, default=math.inf, help="pause after so long; run again to resume")
     command(pretrain, "train the pretrained ranker on the corpus").add_argument("--output", type=Path)
     sub = command(figures, "rebuild a checkout's figures from its datasets")
@@ -90,7 +92,7 @@ def tune(options: argparse.Namespace) -> int:
         task = kernel.task(*values)
     settings = {name: getattr(options, name) for name in ("trials", "seconds", "patience", "seed", "threads", "name")}
     run = tk.tune(task, getattr(tk, options.searcher.title())(), **settings, progress=not options.json)
-    figures = {}
+    figures: dict[str, Any] = {}
     if getattr(kernel, "numpy", None) and run.speedup:
         from toolkit.experiments.races import against_numpy
 
@@ -197,9 +199,14 @@ def delete(options: argparse.Namespace) -> None:
 
 
 def record(options: argparse.Namespace) -> None:
-    from toolkit.experiments.recipes import record_all
+    from toolkit.experiments.fewshot import record_fewshot
+    from toolkit.experiments.recipes import record_group
 
-    print("Complete." if record_all(options.group, options.seconds) else "Paused. The same command resumes.")
+    until = time.monotonic() + options.seconds
+    complete = record_group(options.group, options.seconds)
+    if complete and options.group in ("", "fewshot"):
+        complete = record_fewshot(until - time.monotonic())
+    print("Complete." if complete else "Paused. The same command resumes.")
 
 
 def pretrain(options: argparse.Namespace) -> None:

@@ -8,7 +8,7 @@ import numbers
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -47,8 +47,8 @@ class Budget:
 
     def __post_init__(self) -> None:
         for name, kind in (("trials", numbers.Integral), ("seconds", numbers.Real), ("patience", numbers.Integral)):
-            value = getattr(self, name)
-            if value is not None and (isinstance(value, bool) or not isinstance(value, kind) or not value > 0):
+            value: Any = getattr(self, name)
+            if value is not None and (isinstance(value, bool) or not isinstance(value, kind) or not float(value) > 0):
                 noun = "number" if name == "seconds" else "whole number"
                 raise LooplabError(f"{name} must be a {noun} above zero, not {value!r}. Leave it out for no limit.")
 

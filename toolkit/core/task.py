@@ -38,7 +38,8 @@ class Trial:
 class Measurer(Protocol):
     """Measures configurations, `width` at a time."""
 
-    width: int
+    @property
+    def width(self) -> int: ...
 
     def measure(self, configs: Sequence[Config]) -> Iterator[Trial]:
         """Yield each trial as it ends. One that the run's deadline cuts off is left out."""

@@ -60,8 +60,9 @@ SPACES = [
         "spaces/convolution", "convolution", {"channels": 32, "filters": 32, "size": 32},
         restrict={
             "order": ["n,f,y,x", "n,f,x,y", "n,y,f,x", "n,y,x,f", "n,x,y,f"], "vector": ["f", "x"], "lanes": [8, 16],
-            "vectors": [1, 2], "jam": ["f", "y", "x"], "rows": [1, 2, 4, 8], "unroll": [1, 4], "tile_order": "n,c,f,y,x",
-            "tile_f": 0, "tile_y": 0, "tile_x": 0, "tile_c": [8, 0], "pack_image": "no", "pack_weights": ["no", "panel"],
+            "vectors": [1, 2], "jam": ["f", "y", "x"], "rows": [1, 2, 4, 8], "unroll": [1, 4],
+            "tile_order": "n,c,f,y,x", "tile_f": 0, "tile_y": 0, "tile_x": 0, "tile_c": [8, 0],
+            "pack_image": "no", "pack_weights": ["no", "panel"],
         },
     ),
     Recipe(

@@ -38,9 +38,9 @@ def load_result(name: str) -> Result:  # type: ignore[type-var]
     """A recorded result, by the name that it was recorded under."""
     path = folder() / "results" / f"{name}{SUFFIX}"
     if path.exists():
-        return Comparison.load(path)  # type: ignore[return-value]
+        return Comparison.load(path)
     table = read_json(path.with_name(f"{name}.frame{SUFFIX}"))
-    return pd.DataFrame(table["data"], columns=table["columns"])  # type: ignore[return-value]
+    return pd.DataFrame(table["data"], columns=table["columns"])
 
 
 def budget(full: Amount, quick: Amount) -> Amount:

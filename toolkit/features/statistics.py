@@ -138,7 +138,11 @@ class Statistics:
         self.reduction = self.iterations[:, plan.band_slots] / self.tile
         trips = self.at(plan.span / plan.stride, self.inward[:, 0])
         per_operation = self.registers / plan.width / self.used
-        loaded = sum(o.reads * self.along([o.moves(n) for n in range(len(outline.loops))], plan.vector) for o in outline.operands if o.depth == len(outline.loops) - band)  # fmt: skip
+        loaded = sum(
+            o.reads * self.along([o.moves(n) for n in range(len(outline.loops))], plan.vector)
+            for o in outline.operands
+            if o.depth == len(outline.loops) - band
+        )
         entries = sum(1 / self.at(self.iterations, self.inward[:, level]) for level in range(2))
         inner = (plan.vector >= band) * outline.accumulators
         combining = (plan.vectors * self.registers + 2 * np.log2(plan.width)) * plan.rows
@@ -149,7 +153,7 @@ class Statistics:
             "rows": plan.rows,
             "tile_cells": self.cells,
             "register_pressure": (self.cells * outline.accumulators + loaded * plan.vectors * self.registers + 1)
-            / self.target.registers,  # fmt: skip
+            / self.target.registers,
             "lanes_used": self.used,
             "whole_tiles": (plan.extents / (tiles * plan.step)).prod(axis=1),
             "unroll": plan.unroll,

@@ -131,7 +131,7 @@ class Captor:
         class Closing(ast.NodeTransformer):
             def visit(self, node: Any) -> Any:
                 if value := isinstance(node, ast.Name | ast.Attribute) and outside(node):
-                    name = captor.define(getattr(node, "id", None) or node.attr, value[0])
+                    name = captor.define(node.id if isinstance(node, ast.Name) else node.attr, value[0])
                     return ast.copy_location(ast.Name(name, ast.Load()), node)
                 return self.generic_visit(node)
 
@@ -177,7 +177,7 @@ class Captor:
             template = cpu_target.typing_context.resolve_value_type(function).templates[0]
         except (ValueError, AttributeError, numba.core.errors.NumbaError):
             raise LooplabError(
-                f"{function.__name__} is a plain Python function, which numba cannot call. Decorate it with @numba.njit."
+                f"{function.__name__} is a plain Python function, which numba cannot call. Decorate it with njit."
             ) from None
         if "register_jitable" in repr(getattr(template, "_overload_func", "")):
             self.helper(name, function, "extending.register_jitable", inline=True)
@@ -198,7 +198,7 @@ class Captor:
             return repr(value)
         if kind in (tuple, list, set) and (value or kind is not set):
             parts = [self.literal(part) for part in (sorted(value) if kind is set else value)]
-            opening, closing = {tuple: ("(", ",)" if len(parts) == 1 else ")"), list: "[]", set: "{}"}[kind]
+            opening, closing = "[]" if kind is list else "{}" if kind is set else ("(", "," * (len(parts) == 1) + ")")
             return opening + ", ".join(parts) + closing
         if isinstance(value, np.generic) and value.dtype.kind in "biuf":
             return f"{self.define('np', np)}.{value.dtype.name}({self.literal(value.item())})"

@@ -167,7 +167,7 @@ class Emitter:
             self.entered.add(var)
         # A copy cannot stand inside a register tile, so with packing that tile's loops open last, over one strip.
         if role != "point" or (var in self.stepped and schedule.packs):
-            loop = self.strips(var, step, "first" if role == "point" else role)
+            loop: contextlib.AbstractContextManager[None] = self.strips(var, step, "first" if role == "point" else role)
         else:
             loop = self.register_loop(var) if var in self.stepped else self.plain(var)
         with loop:

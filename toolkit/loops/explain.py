@@ -44,8 +44,8 @@ def about(nest: Nest, written: Loop) -> Iterator[tuple[int, str]]:
         if access.cell.careful:
             shown = spelled(Load(access.cell.kind, access.cell.array, access.cell.indices))
             yield access.line, f"{shown} may wrap around or depends on the data, so it is loaded with more care."
-    if not nest.band and (refusal := legality.dependence(written, list(accesses((written,))))):
-        yield refusal.line, f"{refusal.reason}, so it is kept in a register as a reduction."
+    if not nest.band and (reason := legality.dependence(written, list(accesses((written,))))):
+        yield reason.line, f"{reason.reason}, so it is kept in a register as a reduction."
 
 
 def widened(loop: Loop) -> Iterator[tuple[int, str]]:

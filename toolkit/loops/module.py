@@ -160,7 +160,7 @@ class Module:
         summary = f"{kernel}({', '.join(self.program.types)})".replace("\\", "").replace('"', "")
         return (
             f'"""{summary}, tuned by Looplab.\n\n'
-            "It needs only numba and NumPy, and is right on any CPU and for any arguments. The kernel is at the end of\n"
+            "It needs only numba and NumPy, and is right on any CPU and for any arguments. The kernel is last in\n"
             f'this file; `{name["runtime"]}` is the small compiler that turns its nests into vector code.\n"""\n\n'
             f"from __future__ import annotations\n\n\ndef {name['runtime']}():\n"
             + shielded(kernel)
@@ -226,7 +226,9 @@ def fitting(site: Site) -> list[str]:
     for array in (array for array in written if "::1" not in site.inputs[array]):  # its own cells may coincide
         kind, _, axes = site.inputs[array].partition("[")
         reach = str(size_of(kind))
-        for axis in sorted(range(axes.count(":")), key=lambda n: abs(site.sighting.values.get(f"{array}.strides[{n}]", -99 + n))):  # fmt: skip
+        for axis in sorted(
+            range(axes.count(":")), key=lambda n: abs(site.sighting.values.get(f"{array}.strides[{n}]", -99 + n))
+        ):
             conditions.append(f"abs({array}.strides[{axis}]) >= {reach}")
             reach += f" + abs({array}.strides[{axis}]) * ({array}.shape[{axis}] - 1)"
     return list(dict.fromkeys(conditions + [f"{size} == {value}" for size, value in unit_strides(site).items()]))

@@ -152,7 +152,7 @@ def perfect(loop: Loop) -> list[Loop]:
 
 def band_of(loop: Loop) -> list[Loop]:
     """Those of the perfectly nested loops that carry nothing, and can move outside the others."""
-    chain, found, band = perfect(loop), list(accesses((loop,))), []
+    chain, found, band = perfect(loop), list(accesses((loop,))), list[Loop]()
     for candidate in [] if carried(chain[-1].body) else chain:
         sequential = {other.var for other in chain if not any(other is member for member in band)}
         if not candidate.bound_names & sequential and not legality.dependence(candidate, found):

@@ -135,7 +135,13 @@ def outline(nest: Nest, itemsizes: Mapping[str, int], sizes: Mapping[str, int], 
     )
     extents = lengths(deepest or nest.band)
     iterations = math.prod(extents) * share
-    counts = [(part.op, count) for s, count in statements for e in evaluated(s) for part in subexpressions(e) if isinstance(part, Op)]  # fmt: skip
+    counts = [
+        (part.op, count)
+        for s, count in statements
+        for e in evaluated(s)
+        for part in subexpressions(e)
+        if isinstance(part, Op)
+    ]
     levels = [[loop] for loop in nest.band] + nest.levels
     names = ["+".join(dict.fromkeys(loop.var for loop in level)) for level in levels]
     totals = {name: kind for level in nest.levels for loop in level for name, kind in carried(loop.body).items()}

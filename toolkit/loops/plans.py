@@ -136,7 +136,11 @@ class Plan:
         return Schedule(
             self.outline.loops,
             tuple((roles[slot], int(self.loop[row, slot]), int(self.stride[row, slot])) for slot in kept),
-            *(int(column[row]) for column in (self.vector, self.width, self.vectors, self.jam, self.rows)),
+            vector=int(self.vector[row]),
+            width=int(self.width[row]),
+            vectors=int(self.vectors[row]),
+            jam=int(self.jam[row]),
+            rows=int(self.rows[row]),
             packs=tuple(
                 (operand, self.outline.operands[operand].array, sum(slot < int(place[row]) for slot in kept))
                 for operand, place in self.packs.items()
@@ -145,7 +149,7 @@ class Plan:
             unroll=int(self.unroll[row]),
             thread=int(self.thread[row]),
             threads=self.threads,
-        )  # type: ignore[misc]
+        )
 
 
 def ceil(amount: Any, unit: Any) -> Any:

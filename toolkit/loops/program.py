@@ -126,7 +126,7 @@ class Program:
         except Exception as error:
             raise LooplabError(
                 f"numba cannot compile {self.source.name}({', '.join(self.types)}). "
-                f"{short_error(error, self.source.lines)} Mend the function, or pass the arguments that it is written for."
+                f"{short_error(error, self.source.lines)} Mend the function, or pass the arguments it is written for."
             ) from None
         return Refusal(line, reason)
 
@@ -158,7 +158,7 @@ class Program:
         incoming = {name: kinds[name] for name in sorted(exposed((loop,))) if name not in reader.inputs}
         if stray := set(incoming) - self.liveness.at[node]:
             raise Refusal(node.lineno, f"{min(stray)} may be read before it is assigned")
-        if any(node.lineno == site.node.lineno for site in self.sites) or not any(nest.accesses or nest.results for nest in nests):  # fmt: skip
+        if not any(nest.accesses or nest.results for nest in nests):
             raise Refusal(node.lineno, "it has no effect")
         self.names = names
         return Site(node, loop, nests, reader.inputs | incoming, reader.prelude)

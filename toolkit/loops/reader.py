@@ -1,13 +1,11 @@
-"""Reads one `for` statement of the user's function into a tree, inlining the jitted helpers that it calls."""
+"""Reads one `for` statement of the user's function into a tree."""
 
 from __future__ import annotations
 
 import ast
 import builtins
 import contextlib
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import reduce
 from types import ModuleType
 from typing import Any
@@ -18,9 +16,11 @@ from numba.core import types
 
 from toolkit.loops import expressions as build
 from toolkit.loops.expressions import Unsupported, as_index, held_as, kind_of, unified
-from toolkit.loops.inference import Position, bound_names, position, variable_types
+from toolkit.loops.inference import Position, bound_names, position
+from toolkit.loops.inlining import inline
 from toolkit.loops.runtime.linking import type_names
 from toolkit.loops.runtime.lowering import COMPARISONS, SYMBOLS
+from toolkit.loops.scopes import Scope, View
 from toolkit.loops.tree import (
     Affine,
     Assign,
@@ -48,29 +48,6 @@ REMEDIES = {
 }
 
 
-@dataclass(frozen=True)
-class View:
-    """An array with some of its indices given; None stands for an axis that is still open."""
-
-    array: str
-    type: Any
-    indices: tuple[Expr | None, ...]
-
-
-@dataclass
-class Scope:
-    """The names of one function: the user's own, or an inlined helper."""
-
-    region: ast.AST
-    types: Mapping[Position, Any]
-    bindings: dict[str, Any] = field(default_factory=dict)  # names that stand for an index, a view or an argument
-    variables: dict[str, Var] = field(default_factory=dict)
-    prefix: str = ""
-
-    def __post_init__(self) -> None:
-        self.assignments = Counter(bound_names(self.region))
-
-
 class Reader:
     """After `read`, `inputs` holds the nest's parameters with their types, and `prelude` what to compute before it."""
 
@@ -88,7 +65,7 @@ class Reader:
         """`live` names the variables that the code after the loop, or its next round, reads."""
         self.scope, self.live, self.line = Scope(node, variable_types), live, node.lineno
         try:
-            (loop,) = self.block([node])
+            (loop,) = sealed(self.block([node]))
         except Unsupported as error:
             raise Refusal(self.line, str(error)) from None
         assert isinstance(loop, Loop)
@@ -115,8 +92,8 @@ class Reader:
                 return
             if isinstance(node, ast.Continue):
                 return
-            if isinstance(node, ast.Return) and self.calling and len(self.loops) == self.entry_depth:
-                self.returned.append((self.out, None if node.value is None else self.values(node.value)))
+            if isinstance(node, ast.Return) and self.calling and len(self.loops) == self.scope.depth:
+                self.scope.returns.append((self.out, None if node.value is None else self.values(node.value)))
                 return
             self.statement(node)
 
@@ -135,7 +112,7 @@ class Reader:
             case ast.AugAssign(target, op, value):
                 self.assign(target, self.binary(SYMBOLS.get(type(op), "@"), self.scalar(target), self.scalar(value)))
             case ast.Expr(ast.Call(ast.Name(name), arguments, [])) if name in self.helpers:
-                self.inline(name, arguments, stores=True)
+                inline(self, name, arguments, stores=True)
             case ast.Pass() | ast.Expr(ast.Constant()):
                 pass
             case _:
@@ -183,15 +160,12 @@ class Reader:
         self.out.append(Loop(name, start, stop, tuple(body), line))
 
     def branches(self, test: ast.expr, yes: Sequence[ast.stmt], no: Sequence[ast.stmt]) -> None:
-        line, condition, arms = self.line, cast(self.scalar(test), "bool"), []
+        line, condition, arms = self.line, cast(self.scalar(test), "bool"), list[Any]()
         for nodes in (yes, no):
             with self.nested() as out:
                 self.statements(nodes)
             arms.append(out)
-        # A helper's returns are assigned later, once their common type is known, so its arms stay open until then.
-        self.out.append(
-            If(condition, *arms, line) if self.calling else extremum(If(condition, *map(tuple, arms), line))
-        )  # type: ignore
+        self.out.append(If(condition, arms[0], arms[1], line))  # the arms stay open lists until `sealed`
 
     def assign(self, target: ast.expr, value: Any) -> None:
         scope = self.scope
@@ -346,7 +320,7 @@ class Reader:
             case ast.IfExp(test, yes, no):
                 return self.choice(self.scalar(test), yes, no)
             case ast.Call(ast.Name(name), arguments, []) if name in self.helpers:
-                return self.inline(name, arguments, stores=False)
+                return inline(self, name, arguments, stores=False)
             case ast.Call(function, arguments, []) if callable(called := self.outside(function)):
                 return self.length(self.view(arguments[0]), 0) if called is len else self.call(called, arguments)
         raise unsupported(node)
@@ -399,49 +373,6 @@ class Reader:
         self.out.append(If(cast(test, "bool"), yes, no, self.line))
         return result
 
-    def inline(self, name: str, nodes: Sequence[ast.expr], stores: bool) -> Any:
-        tree, arguments = self.helpers[name], [self.kept(self.value(node)) for node in nodes]
-        parameters = [parameter.arg for parameter in tree.args.posonlyargs + tree.args.args]
-        writes = any(isinstance(n, ast.Subscript) and isinstance(n.ctx, ast.Store) for n in ast.walk(tree))
-        if name in self.calling or len(parameters) != len(arguments) or (writes and not stores):
-            raise Unsupported(f"{name} cannot be inlined: it is recursive, omits arguments, or both writes and returns")
-        given = [
-            a.type.copy(ndim=a.indices.count(None), layout="A") if isinstance(a, View) else build.numba_type(a.kind)
-            for a in arguments
-        ]
-        try:
-            seen = variable_types(tree, self.namespace, given, everywhere=True)
-        except numba.core.errors.NumbaError:
-            raise Unsupported(f"{name} cannot be inlined for these arguments") from None
-        caller = (self.scope, getattr(self, "returned", None), getattr(self, "entry_depth", 0))
-        self.scope, self.entry_depth = Scope(tree, seen, prefix=f"{name}_"), len(self.loops)
-        self.returned: list[tuple[list[Statement], Any]] = []
-        self.calling.append(name)
-        with self.nested() as body:
-            for parameter, argument in zip(parameters, arguments, strict=True):
-                if parameter in self.scope.assignments:
-                    self.scope.assignments[parameter] += 1
-                    self.assign(ast.Name(parameter), argument)
-                else:
-                    self.scope.bindings[parameter] = argument
-            self.statements([*tree.body, ast.Return(None)])
-        self.calling.pop()
-        result = None if stores else self.results(name)
-        self.scope, self.returned, self.entry_depth = caller  # type: ignore
-        self.out += sealed(body)
-        return result
-
-    def results(self, name: str) -> Any:
-        """Assign what each of a helper's returns gives to the same variables."""
-        rows = [value if isinstance(value, list) else [value] for _, value in self.returned]
-        if len(set(map(len, rows))) != 1 or not all(isinstance(value, Expr) for row in rows for value in row):
-            raise Unsupported(f"{name} cannot be inlined: it does not always return numbers")
-        columns = zip(*rows, strict=True)
-        results = [Var(unified([v.kind for v in column]), self.names.fresh(f"{name}_result")) for column in columns]
-        for (out, _), row in zip(self.returned, rows, strict=True):
-            out += [Assign(r.name, cast(value, r.kind), self.line) for r, value in zip(results, row, strict=True)]
-        return results if isinstance(self.returned[0][1], list) else results[0]
-
 
 def leaves(node: ast.AST) -> bool:
     """Whether a statement may skip the rest of the block that holds it."""
@@ -450,7 +381,7 @@ def leaves(node: ast.AST) -> bool:
 
 
 def sealed(body: Sequence[Statement]) -> Body:
-    """A helper's statements, with the arms of each `if` frozen."""
+    """Statements with the arms of each `if` frozen, once inlined helpers' results have been assigned in them."""
     return tuple(
         extremum(If(s.test, sealed(s.body), sealed(s.orelse), s.line))
         if isinstance(s, If)

@@ -75,7 +75,9 @@ def first_guess(outline: Outline, target: Target, threads: int) -> Config:
     transposed = jam >= 0 and any(o.stride(jam) == 1 and abs(o.stride(vector)) > 1 and not o.pack for o in loaded)
     room = target.registers * 3 // 4 // max(outline.accumulators, 1)
     vectors = max(min(4 if depth > band and target.registers > 16 else 2, room // (4 if reused else 1)), 1)
-    order = sorted(range(band), key=lambda n: (n == (jam if reused else vector), -sum(abs(o.stride(n)) for o in outline.operands)))  # fmt: skip
+    order = sorted(
+        range(band), key=lambda n: (n == (jam if reused else vector), -sum(abs(o.stride(n)) for o in outline.operands))
+    )
     guess = {name: values[0] for name, values in knobs.items()}
     guess |= {name: 0 for name in knobs if name.startswith(("tile_", "block_")) and name != "tile_order"}
     guess |= {"vector": outline.loops[vector] if vector >= 0 else "none", "lanes": width}
@@ -186,8 +188,9 @@ class ScheduleSpace(Space):
             if lead in self.prefixes:
                 spills |= (cells > 1) & (cells * max(outline.accumulators, 1) > self.target.registers)
                 bloats |= (cells * plan.unroll > 4) & (cells * plan.unroll * size > CODE_LIMIT)
+        registers = f"its register tile needs more than the {self.target.registers} vector registers"
         return {
-            f"its register tile needs more than the {self.target.registers} vector registers; use fewer rows or vectors": spills,
+            f"{registers}; use fewer rows or vectors": spills,
             "its inner loop would be too long to compile quickly; use fewer rows or vectors, or unroll less": bloats,
         }
 

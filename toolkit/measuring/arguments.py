@@ -114,8 +114,9 @@ class Arguments:
                 self.overwrite(array, rng.integers(low, high, array.shape, array.dtype, endpoint=True))
 
     def perturb(self, share: float, rng: np.random.Generator) -> None:
+        """Raise every float by about this share of its size, so that a sum moves by that share of its terms' sizes."""
         for array in (array for array in self.arrays if array.dtype.kind in "fc"):
-            self.overwrite(array, array * (1 + share * rng.uniform(-1, 1, array.shape)))
+            self.overwrite(array, array + share * np.abs(array) * rng.uniform(0, 2, array.shape))
 
     def overwrite(self, array: np.ndarray, values: Any) -> None:
         view = array.view()

@@ -31,7 +31,7 @@ class Bench:
         self.signature = tuple(map(numba.typeof, self.arguments.values))
         self.verifier = Verifier(setup, self.arguments)
 
-    def ready(self, build: Build) -> Callable[..., Any]:
+    def ready(self, build: Build) -> Any:
         """Compile what is new in a build, and make it the one that its module runs."""
         for text in build.nests:
             if text not in self.nests:

@@ -134,7 +134,11 @@ class Verifier:
                 if slack is not None:
                     # Equal terms, which the user's data may have, round the same way at every step of a sum.
                     drift = min(np.finfo(expected.dtype).eps * self.setup.terms / 4, 0.01) * (case is self.cases[0])
-                    case.slack[n] = slack + np.minimum(magnitude(other - expected), 1e3 * slack + self.floor) + drift * magnitude(expected)  # fmt: skip
+                    case.slack[n] = (
+                        slack
+                        + np.minimum(magnitude(other - expected), 1e3 * slack + self.floor)
+                        + drift * magnitude(expected)
+                    )
         if self.setup.refilled:
             again = self.effects(self.function(self.setup.refilled), case.contents)[0]
             for n, (other, expected, slack) in enumerate(zip(again, case.expected, case.slack, strict=True)):

@@ -38,7 +38,7 @@ class Kernel:
         self, function: Any, exact: bool, knobs: Mapping[str, Iterable[Any]], where: Any, options: Mapping[str, Any]
     ) -> None:
         inherited = jit_options(function) if isinstance(function, Dispatcher | Kernel) else {}
-        self.py_func = function.py_func if isinstance(function, Dispatcher | Kernel) else function
+        self.py_func: Any = getattr(function, "py_func", function)
         self._tree, self._lines = definition(self.py_func)
         functools.update_wrapper(self, self.py_func, updated=())
         options = {

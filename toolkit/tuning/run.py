@@ -104,7 +104,8 @@ class Run:
 
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Write the winner as a module (.py) that needs only numba and NumPy, or the trials as .csv or T4 (.json)."""
-        from toolkit.store.writers import write_csv, write_t4
+        from toolkit.store.t4 import write_t4
+        from toolkit.store.tables import write_csv
 
         path = Path(path)
         if path.suffix.lower() not in (".py", ".csv", ".json"):

@@ -9,8 +9,8 @@ import math
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing
-from typing import Any
+from contextlib import closing, contextmanager
+from typing import Any, cast
 
 from toolkit.core.errors import LooplabError
 from toolkit.core.loop import Budget, Search, Searcher
@@ -56,8 +56,8 @@ class Tuning:
         if self.live and (threads is not None or client is not None):
             from toolkit.measuring.cluster import common_target
 
-            self.task = self.task.on(threads, None if client is None else common_target(client))
-        self.searcher, self.seed, self.client = prepared(searcher, self.live), seed, client
+            self.task = cast(Any, task).on(threads, None if client is None else common_target(client))
+        self.searcher, self.seed, self.client = prepared(searcher, self.task), seed, client
         self.run = Run(task.name, self.task.space, task.sizes, [], type(self.searcher).__name__, name=name)
         self.measurer: Any = None
         self.stopping = False
@@ -68,6 +68,16 @@ class Tuning:
         if self.live and self.measurer:
             self.measurer.stop.set()
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Use between two trials: the time spent inside counts neither against the budget nor in `elapsed`."""
+        began = time.monotonic()
+        yield
+        self.started += (waited := time.monotonic() - began)
+        self.search.started = self.started
+        if self.live:
+            self.measurer.deadline += waited
+
     def __iter__(self) -> Iterator[Trial]:
         task, run = self.task, self.run
         key = task.kernel.key(task.program.types, task.space.target) if self.live else None
@@ -75,7 +85,7 @@ class Tuning:
         with closing(self.open_measurer()) as self.measurer, closing(Keeper(task, run.name, details, key)) as keeper:
             run.name, run.trials[:], run.stopped = keeper.name, keeper.earlier, "stopped"
             try:
-                search = Search(
+                search = self.search = Search(
                     task, self.searcher, self.measurer, self.search_budget(), seed=self.seed,
                     earlier=keeper.earlier, started=self.started, stopping=lambda: self.stopping,
                 )  # fmt: skip
@@ -140,7 +150,11 @@ class Tuning:
 
 def checked(task: Any) -> Task:
     if not isinstance(task, Task):
-        hint = "Give it example arguments: kernel.task(...)." if hasattr(task, "task") else "Make one with kernel.task, objective or load_table."  # fmt: skip
+        hint = (
+            "Give it example arguments: kernel.task(...)."
+            if hasattr(task, "task")
+            else "Make one with kernel.task, objective or load_table."
+        )
         raise LooplabError(f"{task!r:.80} is not a task. {hint}")
     return task
 
@@ -150,21 +164,18 @@ def is_kernel(task: Task) -> bool:
     return live is not None and isinstance(task, live.KernelTask)
 
 
-def prepared(searcher: Any, live: bool) -> Any:
-    """`Guided` by default, and for a kernel with the pretrained ranker unless the searcher says otherwise."""
+def prepared(searcher: Any, task: Any) -> Any:
+    """`Guided` by default. Unless told to start cold, on a kernel it has the pretrained ranker and a first guess."""
     if searcher is None:
         from toolkit.search.guided import Guided
 
         searcher = Guided()
     if isinstance(searcher, type) or not all(callable(getattr(searcher, m, None)) for m in ("start", "ask", "tell")):
         raise LooplabError(f"A searcher is an object with start, ask and tell, such as tk.Random(); not {searcher!r}.")
-    if live and getattr(searcher, "pretrained", False) is None:
+    if is_kernel(task) and getattr(searcher, "pretrained", False) is None:
         searcher = copy.copy(searcher)
-        searcher.pretrained = PRETRAINED
+        searcher.pretrained, searcher.first = True, [*searcher.first, task.space.default]
     return searcher
-
-
-PRETRAINED = False
 
 
 def tune(
@@ -208,6 +219,19 @@ def progress_bar(tuning: Tuning) -> Any:
     from tqdm.auto import tqdm
 
     return tqdm(total=tuning.budget.trials, desc=tuning.run.task_name, unit=" trials", leave=False, mininterval=0.5)
+
+
+def suggest(task: Task) -> dict[str, Any]:
+    """The configuration that the pretrained ranker likes best for a kernel. Nothing is compiled or measured."""
+    import numpy as np
+
+    from toolkit.search.guided import Guided
+
+    if not is_kernel(checked(task)):
+        raise LooplabError("The pretrained ranker knows loops only. For other tasks, tune with Guided(history=...).")
+    searcher = Guided(pretrained=True, explore=0, candidates=4000)
+    searcher.start(task, np.random.default_rng(0))
+    return next(iter(searcher.ask(1)), None) or cast(Any, task).space.default
 
 
 def measure(task: Task, config: Mapping[str, Any]) -> Trial:

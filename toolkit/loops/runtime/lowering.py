@@ -311,11 +311,11 @@ class Lowering(Memory):
                 with self.under(self.invert(holds)):
                     return self.select(holds, first, self.value(no))
             case ast.Call(ast.Name("buffer"), [ast.Name(kind), count]):
-                array, block = self.allocate(kind, self.scalar(self.value(count)))
+                buffer, block = self.allocate(kind, self.scalar(self.value(count)))
                 with self.builder.if_then(self.builder.icmp_unsigned("==", block, block.type(None)), likely=False):
                     self.leave(False)
                 self.blocks.append(block)
-                return array
+                return buffer
             case ast.Call(ast.Name(name), arguments):
                 return self.apply(name, [self.value(argument) for argument in arguments])
         raise SyntaxError(f"a scheduled nest cannot contain {ast.unparse(node)}")

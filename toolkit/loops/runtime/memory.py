@@ -156,8 +156,8 @@ class Memory(Arithmetic):
         return [self.shuffle(row, row, range(at, at + count)) for row in rows for at in range(0, width, count)]
 
     def take(self, array: Array, indices: Sequence[Value]) -> Value:
-        """A load as Python means it: a negative index counts from the end, and nothing is read unless the `if` holds."""
-        signs = [self.compare("<", index, Ramp([0])) for index in indices]
+        """A load as Python means it: a negative index counts from the end, and only masked-in lanes are read."""
+        signs: list[Value] = [self.compare("<", index, Ramp([0])) for index in indices]
 
         def wrapped(axis: int) -> Value:
             return self.select(signs[axis], self.binary("+", indices[axis], Ramp([array.shape[axis]])), indices[axis])
