@@ -1,0 +1,65 @@
+"""What tuning itself costs: python benchmarks/overheads.py [trials] [candidates] [calls] [memory]"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+
+import numpy as np
+import psutil
+
+import toolkit as tk
+from toolkit.features.statistics import loop_statistics
+from toolkit.models.pretrained import load_prior
+from toolkit.tuning.tune import Tuning
+
+FIRST_CALL = "import toolkit as tk; tk.kernels.matmul(*(__import__('numpy').ones((8, 8), 'f4') for _ in 'abc'))"
+
+
+def trials() -> None:
+    task, start = tk.kernels.matmul.task(*tk.kernels.matmul.example()), time.perf_counter()
+    tk.tune(task, trials=96, seed=0, progress=False)
+    print(f"{96 * 60 / (time.perf_counter() - start):.0f} trials a minute on a 768³ matmul, start and finals included")
+
+
+def candidates() -> None:
+    for template in (tk.kernels.matmul, tk.kernels.convolution):
+        space, model, rng = template.task(*template.example()).space, load_prior(), np.random.default_rng(0)
+        start = time.perf_counter()
+        for _ in range(20):
+            points = space.sample(1000, rng)
+            space.keys(points)
+            model.predict(loop_statistics(space, points))
+        print(
+            f"{20_000 / (time.perf_counter() - start):,.0f} candidates a second generated, featurised and scored: {template}"
+        )
+
+
+def calls() -> None:
+    kernel = tk.kernels.matmul
+    arguments = kernel.example(m=8, n=8, k=8)
+    direct = tk.tune(kernel.task(*arguments), trials=4, seed=0, progress=False).compile()
+    ours, numbas = (min(timeit.repeat(lambda f=f: f(*arguments), number=1000, repeat=30)) for f in (kernel, direct))  # type: ignore[misc]
+    print(f"{(ours - numbas) * 1e3:.2f} µs more to call a tuned kernel than its numba function")
+    first = min(
+        timeit.repeat(lambda: subprocess.run([sys.executable, "-c", FIRST_CALL], check=True), number=1, repeat=3)
+    )
+    print(f"{first:.2f} s for a new process to import Looplab and call a stored kernel")
+
+
+def memory() -> None:
+    task, me = tk.kernels.matvec.task(*tk.kernels.matvec.example(m=100, n=100)), psutil.Process()
+    peaks = [0.0] * 5
+    for number, _ in enumerate(Tuning(task, trials=1000, seed=0)):
+        total = sum(process.memory_info().rss for process in [me, *me.children()])
+        peaks[number // 200] = max(peaks[number // 200], total / 1e6)
+    print("Peak MB of all processes in each 200 of 1,000 trials:", *map(round, peaks))
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (trials, candidates, calls, memory)}
+    with tempfile.TemporaryDirectory() as os.environ["LOOPLAB_HOME"]:
+        for name in sys.argv[1:] or parts:
+            parts[name]()
