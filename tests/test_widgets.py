@@ -1,0 +1,295 @@
+"""The workbench without a browser: its controls are moved from Python."""
+
+import runpy
+import threading
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+
+import toolkit as tk
+from toolkit.measuring.peaks import Peaks
+from toolkit.viz.schedules import intensity
+from toolkit.viz.widgets import attempts, panel
+
+PLAIN = {"order": "i,j", "vector": "none", "rows": 1, "pack_b": "no"}
+EVIL = "<script>alert(1)</script>"
+
+
+def workers():
+    return [child for child in psutil.Process().children() if "toolkit.measuring.worker" in child.cmdline()]
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def html(widget):
+    own = widget.value if type(widget).__name__ in ("HTML", "Picture") else ""
+    return own + "".join(map(html, getattr(widget, "children", ())))
+
+
+@pytest.fixture(autouse=True)
+def nothing_left_behind():
+    before = set(workers())
+    yield
+    for opened in list(panel._open):
+        opened.close()
+    assert set(workers()) <= before
+
+
+@pytest.fixture(scope="module")
+def matmul():
+    return tk.kernels.matmul.task(*tk.kernels.matmul.example(m=48, n=64, k=32))
+
+
+@pytest.fixture(scope="module")
+def table():
+    rows = [(x, y, 1e-3 * (1 + (x - 7) ** 2 + (y - 2) ** 2)) for x in range(10) for y in range(6)]
+    return tk.load_table(pd.DataFrame(rows, columns=["x", "y", "seconds"]))
+
+
+class Gate:
+    """An objective that measures only when it is let through."""
+
+    def __init__(self):
+        self.entered, self.passes = [], threading.Semaphore(0)
+        self.task = tk.objective(self, knobs={"x": range(1, 41)})
+
+    def __call__(self, x):
+        self.entered.append(x)
+        assert self.passes.acquire(timeout=60)
+        return x
+
+
+def test_the_explorer_measures_explains_and_recalls(matmul):
+    explorer = tk.viz.Explorer(matmul, PLAIN).wait()
+    assert list(explorer.knobs.controls) == list(matmul.space.names)
+    assert all(trial.ok for trial in explorer.attempts.baselines.values())
+    assert all(name in explorer.speeds.value for name in ("As written", "NumPy", "Best so far (#1)"))
+    assert "mul" in explorer.assembly.value or "fmadd" in explorer.assembly.value
+    assert "<img" in explorer.tiles.value and "<img" in explorer.roofline.value
+
+    explorer.knobs.controls["rows"].label = "4"
+    assert "keep 4 rows" in explorer.words.value and "rows" in explorer.source.value  # before any measurement
+    assert [trial.config["rows"] for trial in explorer.wait().trials] == [1, 4]
+
+    explorer.knobs.controls["vectors"].label = "3"  # without a vector loop this changes nothing
+    assert "The same code as attempt 2" in explorer.status.value
+    explorer.set({"vector": "j", "lanes": matmul.space.knobs["lanes"][0], "vectors": 8, "rows": 16})
+    assert "vector registers" in explorer.status.value
+    explorer.history.value = 0
+    assert explorer.wait().config == explorer.trials[0].config and len(explorer.trials) == 2
+
+    assert workers()
+    explorer.attempts.rest()
+    assert not workers()
+
+
+def test_only_the_resting_value_is_measured_and_a_late_result_is_not_shown():
+    gate = Gate()
+    explorer = tk.viz.Explorer(gate.task)
+    until(lambda: gate.entered)
+    for position in range(1, 9):
+        explorer.knobs.controls["x"].value = position
+    gate.passes.release()
+    until(lambda: len(gate.entered) == 2)
+    assert "Measuring" in explorer.status.value
+    gate.passes.release()
+    assert "Attempt 2: 9." in explorer.wait().status.value
+    assert gate.entered == [1, 9] and explorer.best.config == {"x": 1}
+
+
+def test_a_faulty_kernel_shows_its_message_and_the_explorer_goes_on(monkeypatch):
+    @tk.kernel(knobs={"mode": [0, 1, 2]})
+    def fragile(x, out, *, mode=0):
+        out[0] = x[0] + (mode == 2)
+        if mode == 1:
+            out[2**44] = 1
+
+    explorer = tk.viz.Explorer(fragile.task(np.ones(4), np.zeros(4)), {"mode": 1})
+    assert "Attempt 1 crashed" in explorer.wait().status.value
+    explorer.set({"mode": 2})
+    assert "Attempt 2 gave a wrong result" in explorer.wait().status.value
+    explorer.set({"mode": 0})
+    assert "verified" in explorer.wait().status.value
+
+    @tk.kernel
+    def endless(x):
+        while x[0] < 2:
+            x[0] = np.cos(x[0])
+
+    monkeypatch.setattr(attempts, "START_SECONDS", 0.5)
+    assert "had not ended" in tk.viz.Explorer(endless.task(np.ones(1))).wait().status.value
+
+
+def test_names_values_and_messages_stay_text():
+    def measure(**config):
+        if config["n"] > 1:
+            raise ValueError(EVIL)
+        return 1.0
+
+    measure.__name__ = EVIL
+    task = tk.objective(measure, knobs={EVIL: [EVIL, "$x^$"], "n": [2, 1]})
+    searchers = {EVIL: tk.Random(), "$x^$": tk.Random()}
+    shown = [tk.viz.Explorer(task), tk.viz.Dashboard(task, searchers).start(), tk.viz.Race(task, searchers).start()]
+    for widget in shown:
+        assert "&lt;script&gt;" in html(widget.wait()) and "<script" not in html(widget)
+    assert "2 raised an error" in shown[1].failures.value
+    assert "<img" in shown[2].plot.value
+
+
+def test_the_dashboard_tunes_sends_and_exports(tmp_path):
+    dashboard = tk.viz.Dashboard(searchers=[tk.Random()], trials=5000)
+    dashboard.sizes["m"].value = dashboard.sizes["n"].value = 2_000_000
+    assert "GB are free" in dashboard.start().wait().status.value
+    for control in dashboard.sizes.values():
+        control.value = 32
+    dashboard.start()
+    until(lambda: dashboard.tuning and len(dashboard.run.trials) >= 2)
+    dashboard.stop_button.click()
+    run = dashboard.wait().run
+    assert run.stopped == "stopped" and f"Stopped after {len(run.trials)} trials" in dashboard.status.value
+    assert [t.config for t in tk.load_run(run.name).trials] == [t.config for t in run.trials]
+    assert not workers()
+
+    dashboard.file.value = str(tmp_path / "mine.py")
+    (tmp_path / "mine.py").write_text("precious")
+    dashboard.export_button.click()
+    assert "exists already" in dashboard.status.value and (tmp_path / "mine.py").read_text() == "precious"
+    dashboard.file.value = str(tmp_path / "fast.py")
+    dashboard.export_button.click()
+    assert callable(runpy.run_path(str(tmp_path / "fast.py"))["matmul"])
+    dashboard.send_button.click()
+    assert dashboard.explorer.config == run.best.config
+
+
+def test_a_dashboards_run_is_that_of_tune(table):
+    dashboard = tk.viz.Dashboard(table, trials=32, seed=3).start().wait()
+    plain = tk.tune(table, trials=32, seed=3, progress=False)
+    assert [t.config for t in dashboard.run.trials] == [t.config for t in plain.trials]
+    assert "The search is" in dashboard.diagnosis.value and "x=7, y=2" in dashboard.best.value
+    dashboard.budget.value = 0
+    assert "above zero" in dashboard.start().wait().status.value and not dashboard.start_button.disabled
+
+
+def test_a_pause_holds_the_search_and_its_clock(monkeypatch):
+    gate, skipped, real = Gate(), [0.0], time.monotonic
+    clock = SimpleNamespace(monotonic=lambda: real() + skipped[0])
+    monkeypatch.setattr("toolkit.core.loop.time", clock)
+    monkeypatch.setattr("toolkit.tuning.tune.time", clock)
+    dashboard = tk.viz.Dashboard(gate.task, [tk.Random()], seconds=1000).start()
+    until(lambda: gate.entered)
+    dashboard.pause_button.click()
+    gate.passes.release(40)
+    until(lambda: "Paused" in dashboard.status.value)
+    assert len(dashboard.run.trials) == 1 and dashboard.pause_button.description == "Resume"
+    skipped[0] = 5000
+    dashboard.pause_button.click()
+    assert len(dashboard.wait().run.trials) == 40 and dashboard.run.trials[-1].elapsed < 1000
+
+
+def test_two_widgets_never_measure_at_once():
+    inside, crowds = [], []
+
+    def measure(x):
+        inside.append(x)
+        time.sleep(0.02)
+        crowds.append(len(inside))
+        inside.pop()
+        return x + 1
+
+    task = tk.objective(measure, knobs={"x": range(8)})
+    for widget in [tk.viz.Dashboard(task).start(), tk.viz.Race(task, [tk.Random()]).start(), tk.viz.Explorer(task)]:
+        widget.wait()
+    assert crowds == [1] * 17
+
+
+def test_a_race_gives_all_the_same_budget_and_counts_only_the_users_own_tries(table):
+    explorer = tk.viz.Explorer(table).wait()
+    race = tk.viz.Race(table, [tk.Random(), tk.Random(), tk.Genetic()], trials=3, explorer=explorer).start().wait()
+    assert {name: len(run.trials) for name, run in race.runs.items()} == {"Random 1": 3, "Random 2": 3, "Genetic": 3}
+    explorer.set({"x": 7, "y": 3}, own=False)
+    assert len(explorer.wait().trials) == 2 and race.verdict().startswith("After 1 try each, you trail")
+    explorer.set({"y": 2})
+    explorer.wait()
+    assert "After 2 tries each, you beat" in race.wait().standings.value
+    with pytest.raises(tk.LooplabError, match="another task"):
+        tk.viz.Race(table.restrict(x=[1, 2]), explorer=explorer)
+
+
+def test_the_landscape_plays_a_search_and_what_its_model_believed(table):
+    landscape = tk.viz.Landscape(table, trials=16).wait()
+    assert (landscape.x.value, landscape.y.value) == ("x", "y")
+    assert [belief is None for belief in landscape.beliefs] == [trial.predicted is None for trial in landscape.path]
+    rows = [trial.config for trial in table.trials]
+    for trial, belief in list(zip(landscape.path, landscape.beliefs, strict=True))[12:]:
+        assert belief[rows.index(trial.config)] == pytest.approx(trial.predicted)
+    assert "ρ = " in landscape.status.value
+    landscape.y.value = "x"
+    assert "two different knobs" in landscape.wait().status.value
+    landscape.y.value, landscape.play.value = "y", 2
+    assert "Trial 2:" in landscape.wait().status.value and "ρ" not in landscape.status.value
+
+
+def test_running_a_cell_again_closes_its_widgets_even_when_paused(monkeypatch):
+    monkeypatch.setattr(panel, "_this_cell", lambda: "first")
+    gate = Gate()
+    dashboard = tk.viz.Dashboard(gate.task).start()
+    until(lambda: gate.entered)
+    dashboard.pause()
+    gate.passes.release()
+    panel._before_cell(SimpleNamespace(cell_id="second"))
+    assert not dashboard.closed
+    panel._before_cell(SimpleNamespace(cell_id="first"))
+    assert dashboard.closed and len(dashboard.wait().run.trials) == 1
+
+
+def test_tiles_are_numbered_in_the_order_of_their_loops(matmul):
+    def numbers(tile_order):
+        ax = tk.viz.tiles(matmul, PLAIN | {"tile_i": 16, "tile_j": 32, "tile_order": tile_order})
+        return [int(text.get_text()) for text in ax.texts if text.get_text().isdigit()][-6:]
+
+    assert numbers("i,j,k") == [1, 2, 3, 4, 5, 6]
+    assert numbers("j,i,k") == [1, 4, 2, 5, 3, 6]
+
+
+def test_a_register_tile_moves_a_point_to_the_right_on_the_roofline(matmul):
+    tiled = {"vector": "j", "lanes": matmul.space.knobs["lanes"][0], "vectors": 2, "rows": 4}
+    configs = [matmul.completed(config) for config in (PLAIN, tiled, PLAIN | {"tile_k": 8})]
+    loads = 1 / 4 + 1 / (2 * tiled["lanes"])
+    expected = [2 / 4 / (2 + 1 / 32), 2 / 4 / (loads + 1 / 32), 2 / 4 / (2 + 7 / 32)]
+    assert intensity(matmul.space, matmul.space.points(configs)) == pytest.approx(expected)
+
+    recorded = tk.load_dataset("corpus/matmul-1-float32-native")
+    with pytest.raises(tk.LooplabError, match="pass the peaks"):
+        tk.viz.roofline(recorded)
+    ax = tk.viz.roofline(recorded, Peaks("float32", 1000, 400, 100, 10))
+    assert ax.collections[-1].get_offsets()[0, 1] == pytest.approx(2 * 512**3 / recorded.optimum / 1e9)
+
+
+@pytest.mark.parametrize(
+    ("copy", "work", "jump"),
+    [
+        ("vmovups\t(%rax), %zmm0", "vfmadd231ps\t%zmm1, %zmm2, %zmm3", "jne"),
+        ("ldr\tq0, [x1]", "fmla.4s\tv0, v1, v2", "b.ne"),
+    ],
+)
+def test_the_inner_loop_is_the_one_that_computes(copy, work, jump):
+    lines = [
+        "outer:",
+        "pack:",
+        *[f"\t{copy}"] * 3,
+        f"\t{jump}\tpack",
+        "sum:",
+        f"\t{work}",
+        f"\t{jump}\tsum",
+        f"\t{jump}\touter",
+    ]
+    assert attempts.inner_loop("\n".join(lines)).split() == ["sum:", *work.split(), jump, "sum"]

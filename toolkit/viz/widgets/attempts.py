@@ -1,0 +1,136 @@
+"""The explorer's measurements, without its display: attempts, their assembly, and what they are held against."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from toolkit.core.space import Config
+from toolkit.core.task import Task, Trial
+from toolkit.measuring.machine import turn
+from toolkit.measuring.messages import Build
+from toolkit.measuring.pool import COMPILE_SECONDS
+from toolkit.measuring.process import Abandoned
+from toolkit.tuning.tune import is_kernel
+
+WRITTEN, NUMPY = "As written", "NumPy"
+START_SECONDS = 30.0  # for a worker to start, and to run the function as written as its reference
+BASELINE_SECONDS, BASELINE_WINDOW = 3.0, 0.05
+IDLE_SECONDS = 120.0  # then the worker ends, as a notebook does not tell us when a widget's cell is deleted
+ARITHMETIC = re.compile(r"\s*\w*(add|sub|mul|div|ml[as]|max|min|sqrt)\S*\s.*\b([xyz]mm|[vsd])\d")
+
+
+@dataclass
+class Attempt:
+    """`own` is false for a configuration that a tuner sent, which does not count in a race."""
+
+    number: int
+    trial: Trial
+    own: bool
+    assembly: str | None = None
+
+
+class Attempts:
+    """Configurations that give the same code are one attempt. One thread measures; any may `close`."""
+
+    def __init__(self, task: Task, numpy: Any = None) -> None:
+        self.task: Any = task
+        self.live = is_kernel(task)
+        self.numpy = numpy or getattr(getattr(task, "kernel", None), "numpy", None)
+        self.made: dict[bytes, Attempt] = {}
+        self.baselines: dict[str, Trial] = {}
+        self.closed, self.measurer = False, task.measurer()
+        self._timer = threading.Timer(0, self.rest)
+        if self.live:
+            self.pool = self.measurer.pool  # type: ignore[attr-defined]
+            self.pool.start_seconds = START_SECONDS
+
+    @property
+    def conditions(self) -> str:
+        """What a reader needs to know to judge the ratios."""
+        if not self.live:
+            return ""
+        blas = np.show_config(mode="dicts")["Build Dependencies"]["blas"]["name"]
+        threads = f"{self.task.threads} threads" if self.task.threads > 1 else "one thread"
+        return f"Speed-ups over the function as written, on {threads}." + f" NumPy has {blas}." * bool(self.numpy)
+
+    def key(self, config: Config) -> bytes:
+        return self.task.space.keys(self.task.space.points([config]))[0]
+
+    def measure(self, config: Config, own: bool) -> Attempt:
+        self._timer.cancel()
+        with turn(lambda: self.closed):
+            trials = list(self.measurer.measure([config]))
+        if not trials:
+            raise Abandoned
+        attempt = self.made.setdefault(self.key(config), Attempt(len(self.made) + 1, trials[0], own))
+        attempt.trial = trials[0]
+        if self.live:
+            self._timer = threading.Timer(IDLE_SECONDS, self.rest)
+            self._timer.daemon = True
+            self._timer.start()
+        return attempt
+
+    def disassemble(self, attempt: Attempt) -> None:
+        if self.live and attempt.trial.ok and attempt.assembly is None:
+            attempt.assembly = inner_loop(self.pool.inspect([self.task.build(attempt.trial.config)], "assembly")[0])
+
+    def measure_baselines(self) -> None:
+        """Both run in the worker, on the candidates' own arguments and threads, where a hang or a crash is harmless."""
+        if self.live and WRITTEN not in self.baselines:
+            written = Build(self.pool.setup.written)
+            self.pool.ask(COMPILE_SECONDS, "build", written)
+            once = self.pool.ask(BASELINE_SECONDS, "once", written)
+            if isinstance(once, float) and once < BASELINE_WINDOW:
+                again = self.pool.ask(BASELINE_SECONDS, "race", [written], BASELINE_WINDOW)
+                once = again[0] if isinstance(again, list) else once
+            self._note(WRITTEN, once)
+        if self.live and self.numpy and NUMPY not in self.baselines:
+            function = _ByValue(self.numpy)
+            self._note(NUMPY, self.pool.ask(2 * BASELINE_SECONDS, "fastest", function, BASELINE_WINDOW, 2))
+
+    def _note(self, name: str, answer: Any) -> None:
+        timed = isinstance(answer, float)
+        self.baselines[name] = Trial({}, answer) if timed else Trial.failed({}, answer.status, answer.message)
+
+    def rest(self) -> None:
+        """End the worker; the next measurement starts another."""
+        with contextlib.suppress(Abandoned), turn(lambda: self.closed):
+            self.pool.close()
+
+    def close(self) -> None:
+        self.closed = True
+        self._timer.cancel()
+        if self.live:
+            self.measurer.stop.set()  # type: ignore[attr-defined]
+        self.measurer.close()
+
+
+@dataclass
+class _ByValue:
+    """Arrives in a worker as the function itself, even if that is a lambda or was written in a notebook."""
+
+    function: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return cloudpickle.loads, (cloudpickle.dumps(self.function),)
+
+
+def inner_loop(assembly: str) -> str:
+    """Of the loops that hold no other, the one with the most arithmetic; all of the code if there is no loop."""
+    lines = [line for line in assembly.splitlines() if line.strip() and not line.startswith("\t.")]
+    labels, loops = dict[str, int](), list[tuple[int, int]]()
+    for number, line in enumerate(lines):
+        if line.endswith(":"):
+            labels[line[:-1]] = number
+        elif (target := line.split()[-1]) in labels:
+            loops.append((labels[target], number + 1))
+    innermost = [lines[a:b] for a, b in loops if not any(a < start and end <= b for start, end in loops)]
+    chosen = max(innermost or [lines], key=lambda loop: (sum(bool(ARITHMETIC.match(x)) for x in loop), len(loop)))
+    return "\n".join(re.sub(r"^\t(\S+)\t", lambda found: f"  {found[1]:<13} ", line) for line in chosen)

@@ -1,0 +1,188 @@
+"""The schedule explorer: turn a knob by hand, and see what the machine makes of it."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import ipywidgets as widgets
+import traitlets
+
+from toolkit.core.errors import LooplabError
+from toolkit.core.space import Config
+from toolkit.core.task import Task, Trial
+from toolkit.measuring.machine import turn
+from toolkit.tuning.tune import checked
+from toolkit.viz.schedules import roofline, tiles
+from toolkit.viz.style import BLUE, GREY, RED, figure
+from toolkit.viz.widgets import parts
+from toolkit.viz.widgets.attempts import BASELINE_SECONDS, WRITTEN, Attempt, Attempts
+from toolkit.viz.widgets.knobs import Knobs, plain_loops, rule_of_thumb
+from toolkit.viz.widgets.panel import Panel
+
+REST = 0.12  # seconds for which the controls must be still before a measurement begins
+FAILURES = {
+    "wrong": "gave a wrong result",
+    "crash": "crashed",
+    "timeout": "hung",
+    "compile_error": "did not compile",
+    "error": "raised an error",
+}
+
+
+class Explorer(Panel):
+    """Controls for a task's knobs; each change is compiled, verified and timed in the background.
+
+    It starts from `config`, whose missing knobs take their rule-of-thumb values. `numpy` is a function of the
+    kernel's arguments to compare with; a template brings its own.
+    """
+
+    measurements = traitlets.Int(0)  # observe this to hear of each new one
+
+    def __init__(
+        self, task: Task, config: Mapping[str, Any] | None = None, *, numpy: Callable[..., Any] | None = None
+    ) -> None:
+        self.task, self.space, self.sizes = checked(task), task.space, task.sizes
+        start = {**rule_of_thumb(self.space), **(config or {})}
+        self.space.points([start])  # refuses unknown knobs and values before anything is started
+        self.attempts = Attempts(task, numpy)
+        super().__init__(f"Explorer: {parts.caption(task)}")
+        self.knobs = Knobs(self.space, self.set)
+        self.words, self.speeds, self.source, self.assembly = (widgets.HTML() for _ in range(4))
+        self.tiles = parts.Picture("The tiles of each array, shaded by the order in which they are visited")
+        self.roofline = parts.Picture("The attempts' speeds under this machine's peaks")
+        self.history = widgets.Dropdown(description="Recall", layout={"width": "auto"})
+        self.history.style.description_width = f"{self.knobs.room}ch"
+        self.history.observe(self._recall, "value")
+        self._listing = False
+        buttons = [parts.button("Measure again", lambda: self.set(again=True))]
+        if getattr(self.space, "derived", ()):
+            buttons += [parts.button("Plain loops", lambda: self.set(plain_loops(self.space)))]
+            buttons += [parts.button("Rule of thumb", lambda: self.set(rule_of_thumb(self.space)))]
+        toolbar = widgets.HBox(buttons[::-1], layout={"flex_flow": "row wrap", "justify_content": "flex-end"})
+        controls = widgets.VBox([self.knobs, self.history, toolbar], layout={"width": self.knobs.layout.width})
+        results = parts.wide(self.status, self.speeds, self.words, self.tiles, self.roofline)
+        code = parts.row(parts.wide(self.source).add_class("looplab-wider"), parts.wide(self.assembly))
+        self.lay_out(parts.row(controls, results), code)
+        self.set(start)
+
+    @property
+    def config(self) -> Config:
+        """What the controls say now."""
+        return self.knobs.config
+
+    @property
+    def trials(self) -> list[Trial]:
+        """One for each attempt, in order."""
+        return [attempt.trial for attempt in self._made()]
+
+    @property
+    def own_trials(self) -> list[Trial]:
+        """Those that a dashboard did not send."""
+        return [attempt.trial for attempt in self._made() if attempt.own]
+
+    @property
+    def best(self) -> Trial:
+        if not any(trial.ok for trial in self.trials):
+            raise LooplabError("No attempt has succeeded yet. Call wait() first, or move a control.")
+        return min(self.trials, key=lambda trial: trial.seconds)
+
+    def _made(self) -> list[Attempt]:
+        return list(self.attempts.made.values())
+
+    def set(self, config: Mapping[str, Any] | None = None, *, again: bool = False, own: bool = True) -> None:
+        """Move these knobs together, as one attempt. What needs no measurement is shown at once."""
+        with self._lock:
+            self.knobs.set({**self.config, **(config or {})})
+            with self.reporting():
+                self._begin(self.config, again, own)
+
+    def _begin(self, config: Config, again: bool, own: bool) -> None:
+        self.later(lambda: None)  # whatever is under way is now out of date, even if the next lines raise
+        reason = self.space.why_not(config)
+        known = None if reason or again else self.attempts.made.get(self.attempts.key(config))
+        self.words.value = parts.text(parts.in_words(self.space, config))
+        if self.attempts.live:
+            code = "" if reason else self.attempts.task.source(config)
+            self.source.value = parts.listing("Generated source", code, "python")
+        self._show(known)
+        if reason:
+            self.say(f"This combination cannot be measured: {reason}.", "bad")
+        elif not known:
+            self.say("Compiling, verifying and timing…" if self.attempts.live else "Measuring…", "quiet")
+        for picture in (self.tiles, self.roofline):
+            picture.add_class("looplab-stale")
+        self.later(lambda: self._follow(config, known, not reason, own))
+
+    def _follow(self, config: Config, attempt: Attempt | None, valid: bool, own: bool) -> None:
+        """In the background, the most wanted first: the time, the assembly, the baselines, the pictures."""
+        time.sleep(REST)
+        if valid and not attempt and not self.outdated():
+            attempt = self.attempts.measure(config, own)
+            self.measurements += 1
+        if attempt:
+            for step in (lambda: self.attempts.disassemble(attempt), self.attempts.measure_baselines):
+                if self._show_if_current(attempt):
+                    step()
+            self._show_if_current(attempt)
+        if getattr(self.space, "outlines", ()):
+            self._draw(self.tiles, lambda: tiles(self.space, config, ax=figure(width=6.4, height=2.05).axes[0]))
+            if self.attempts.live and self.attempts.task.program.operations:
+                mark = attempt.trial if attempt else Trial.failed(config, "error")
+                self._draw(self.roofline, lambda: roofline(self, mark=mark, ax=figure(width=6.4, height=2.3).axes[0]))
+
+    def _draw(self, picture: parts.Picture, plot: Callable[[], Any]) -> None:
+        with turn(self.outdated):
+            if not self.outdated():
+                picture.show(plot())
+
+    def _show_if_current(self, attempt: Attempt) -> bool:
+        with self._lock:  # `set` holds it too, so a late result cannot slip in after a newer change
+            if not self.outdated():
+                self._show(attempt)
+            return not self.outdated()
+
+    def _show(self, attempt: Attempt | None) -> None:
+        made = self._made()
+        best = min((a for a in made if a.trial.ok), key=lambda a: a.trial.seconds, default=None)
+        rows = [self._row("This schedule", attempt.trial if attempt else None, RED)]
+        rows += [self._row(f"Best so far (#{best.number})", best.trial, BLUE)] if best else []
+        rows += [self._row(name, trial, GREY) for name, trial in sorted(self.attempts.baselines.items(), reverse=True)]
+        self.speeds.value = parts.speeds(rows) + parts.text(self.attempts.conditions, "quiet")
+        if self.attempts.live:
+            code = attempt.assembly if attempt else None
+            self.assembly.value = parts.listing("The inner loop's assembly", code or "", "gas")
+        self._listing = True
+        labels = [f"#{a.number}: {parts.cost(self.task, a.trial.seconds)}{' (best)' * (a is best)}" for a in made]
+        self.history.options = [(label, number) for number, label in enumerate(labels)]
+        self.history.value = attempt.number - 1 if attempt else None
+        self._listing = False
+        if attempt and not attempt.trial.ok:
+            self.say(f"Attempt {attempt.number} {FAILURES[attempt.trial.status]}. {attempt.trial.message}", "bad")
+        elif attempt:
+            same = attempt.trial.config != self.config
+            result = parts.cost(self.task, attempt.trial.seconds) + ", verified" * self.attempts.live
+            self.say(f"{'The same code as attempt' if same else 'Attempt'} {attempt.number}: {result}.")
+
+    def _row(self, name: str, trial: Trial | None, colour: str) -> tuple[list[str], float, str]:
+        if trial is None or not trial.ok:
+            slow = trial is not None and trial.status == "timeout" and name == WRITTEN
+            state = "…" if trial is None else f"over {BASELINE_SECONDS:g} s" if slow else "failed"
+            return [name, state, "", ""], math.inf, colour
+        written = self.attempts.baselines.get(WRITTEN)
+        operations = self.attempts.task.program.operations if self.attempts.live else 0
+        rate, gain = f"{operations / trial.seconds / 1e9:.3g} GFLOP/s" if operations else "", ""
+        if written and (written.ok or written.status == "timeout"):
+            times = (written.seconds if written.ok else BASELINE_SECONDS) / trial.seconds
+            gain = f"{'over ' * (not written.ok)}{times:.{0 if times >= 10 else 2}f}×"
+        return [name, parts.cost(self.task, trial.seconds), rate, gain], trial.seconds, colour
+
+    def _recall(self, change: Any) -> None:
+        with self._lock:
+            if not self._listing and change.new is not None:
+                self.set(self.trials[change.new].config)
+
+    def release(self) -> None:
+        self.attempts.close()

@@ -1,0 +1,108 @@
+"""The landscape: a recorded space as a heat map, with a search played over it step by step."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import ipywidgets as widgets
+import numpy as np
+
+from toolkit.core.errors import LooplabError
+from toolkit.core.loop import Budget
+from toolkit.core.task import Trial
+from toolkit.measuring.machine import turn
+from toolkit.measuring.table import Table
+from toolkit.models import metrics
+from toolkit.tuning.tune import Tuning
+from toolkit.viz.searches import belief, search_path
+from toolkit.viz.style import GREY, SMALL, figure
+from toolkit.viz.widgets import parts
+from toolkit.viz.widgets.panel import Panel
+from toolkit.viz.widgets.searching import Searchers, named
+
+
+class Landscape(Panel):
+    """Two knobs of a table, by default those with the most values, and the path of a search of `trials` trials.
+
+    `path` holds those trials. `beliefs` holds, for each, the scores of all the table's rows by the model that chose
+    it, or None where no model did.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        x: str | None = None,
+        y: str | None = None,
+        searchers: Searchers = None,
+        *,
+        trials: int = 60,
+        seed: int = 0,
+    ) -> None:
+        if not isinstance(table, Table) or len(table.space.names) < 2:
+            raise LooplabError("A landscape needs a table with two knobs or more, from load_dataset or load_table.")
+        knobs = table.space.knobs
+        if unknown := {x, y} - {None, *knobs}:
+            raise LooplabError(f"There is no knob {unknown.pop()!r}. The knobs are {', '.join(knobs)}.")
+        spare = iter(sorted((name for name in knobs if name not in (x, y)), key=lambda name: -len(knobs[name])))
+        self.table, self.searchers, self.budget = table, named(searchers), Budget(trials)
+        super().__init__(f"Landscape: {parts.caption(table)}")
+        self.path: list[Trial] = []
+        self.beliefs: list[Any] = []
+        self._replayed: tuple[str, int] | None = None
+        self.x = parts.choice("Across", knobs, value=x or next(spare))
+        self.y = parts.choice("Up", knobs, value=y or next(spare))
+        self.searcher, self.seed = parts.choice("Searcher", self.searchers), parts.number("Seed", seed)
+        self.step = widgets.IntSlider(trials, min=1, max=trials, description="Trial", **parts.sized("Trial", 400))
+        self.play = widgets.Play(trials, min=1, max=trials, interval=600, show_repeat=False, tooltip="Play the search")
+        widgets.link((self.play, "value"), (self.step, "value"))
+        self.maps = parts.Picture("The measured landscape with the search's path, and the predicted one", themed=False)
+        player = parts.row(self.step, widgets.HBox([widgets.Label("Play"), self.play]))
+        self.lay_out(parts.row(self.x, self.y, self.searcher, self.seed), player, self.maps, self.status)
+        for control in (self.x, self.y, self.searcher, self.seed, self.step):
+            control.observe(lambda _: self.later(self._update), "value")
+        self.later(self._update)
+
+    def _replay(self, label: str, seed: int) -> None:
+        self.say("Replaying the search…", "quiet")
+        searcher = copy.deepcopy(self.searchers[label])
+        points = self.table.space.points(trial.config for trial in self.table.trials)
+        steps = iter(Tuning(self.table, searcher, trials=self.budget.trials, seed=seed))
+        path, beliefs, opinions, scores = [], [], None, None
+        while not self.closed:
+            with turn(lambda: self.closed):
+                if (trial := next(steps, None)) is None:
+                    break
+                # Guided makes a new list of opinions at each fit, and has not yet been told of this trial.
+                if trial.predicted is not None and hasattr(searcher, "scores"):
+                    latest = getattr(searcher, "opinions", object())
+                    opinions, scores = latest, scores if latest is opinions else searcher.scores(points)
+            path.append(trial)
+            beliefs.append(scores)
+        self.path, self.beliefs, self._replayed = path, beliefs, (label, seed)
+        self.step.max = self.play.max = max(len(path), 1)
+
+    def _update(self) -> None:
+        if self._replayed != (wanted := (self.searcher.value, self.seed.value)):
+            self._replay(*wanted)
+        with turn(lambda: self.closed):
+            self._draw(self.step.value, self.x.value, self.y.value)
+
+    def _draw(self, step: int, x: str, y: str) -> None:
+        table, path, scores = self.table, self.path[:step], self.beliefs[step - 1]
+        left, right = figure(1, 2, width=9, height=3.3).axes
+        search_path(table, path, x, y, ax=left).set_title("Measured, with the search's trials")
+        best = min(trial.seconds for trial in path)
+        lines = [
+            f"Trial {step}: {parts.cost(table, path[-1].seconds)}. {parts.in_words(table.space, path[-1].config)}",
+            f"Best so far {parts.cost(table, best)}; the optimum (★) is {parts.cost(table, table.optimum)}.",
+        ]
+        if scores is None:
+            right.set_axis_off()
+            right.text(0.5, 0.5, "No model chose this trial.", ha="center", size=SMALL, color=GREY)
+        else:
+            belief(table, scores, x, y, ax=right).set_title("What the model believed")
+            rho = metrics.spearman(np.array([trial.seconds for trial in table.trials]), scores)
+            lines[1] += f" The model's order agrees with the measured one at ρ = {rho:.2f}."
+        self.maps.show(left)
+        self.say("\n".join(lines))
