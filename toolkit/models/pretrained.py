@@ -14,6 +14,9 @@ from toolkit.models.model import fit_records
 from toolkit.models.ranker import Ranker
 
 SHIPPED = Path(__file__).with_name("pretrained.txt")
+# Gentler than a search's own model: a prior is judged on operators that it never saw, and must order their slow
+# schedules too.
+GENTLE = {"learning_rate": 0.1, "lambda_l2": 5, "feature_fraction": 0.5}
 
 
 def train_prior(records: Iterable[Record], **options: Any) -> Ranker:
@@ -21,7 +24,9 @@ def train_prior(records: Iterable[Record], **options: Any) -> Ranker:
     usable = [record for record in records if record.trials and statistics.has_loops(record.space)]
     if not any(trial.ok for record in usable for trial in record.trials):
         raise LooplabError("No record has a successful trial of a loop schedule. Give runs or tables of kernels.")
-    ranker = fit_records(Ranker(rounds=200, leaves=31).set_params(**options), usable, statistics.loop_statistics)
+    params = GENTLE | {"min_data_in_leaf": min(20, 1 + sum(len(record.trials) for record in usable) // 100)}
+    untrained = Ranker("ranknet", rounds=200, leaves=31, params=params).set_params(**options)
+    ranker = fit_records(untrained, usable, statistics.loop_statistics)
     ranker.feature_names_, ranker.feature_version_ = list(statistics.NAMES), statistics.VERSION
     return ranker
 
