@@ -54,8 +54,10 @@ def assert_same(got, expected, exact=False):
 def assert_schedules_agree(kernel, arguments, count=3, seed=0, threads=1):
     """The rule-of-thumb schedule and `count` random ones, specialised and for any size by turns."""
     task = kernel.task(*arguments).on(threads)
+    if not task.program.sites:
+        return task
     expected = effects(plain(kernel), arguments)
-    sampled = task.space.configs(task.space.sample(count, np.random.default_rng(seed))) if task.program.sites else []
+    sampled = task.space.configs(task.space.sample(count, np.random.default_rng(seed)))
     for number, config in enumerate([task.space.default, *sampled]):
         general = (number + seed) % 3 == 2
         try:

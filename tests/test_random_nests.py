@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import toolkit as tk
 
 SIDE = 45  # of every array: roomy enough for any index that is drawn
-EXAMPLES = int(os.environ.get("LOOPLAB_NESTS", 20))
+EXAMPLES = int(os.environ.get("LOOPLAB_NESTS", 10))
 
 
 class Writer:
@@ -98,29 +98,34 @@ class Writer:
         return "\n".join([*header, *self.lines, "    return whole\n"])
 
 
-@pytest.mark.parametrize("kinds", ["float32 float32", "float64 float32", "int32 uint8", "int64 int16"])
-def test_every_sampled_schedule_agrees_with_the_function_as_written(kinds):
-    wide, narrow = kinds.split()
+def check_one(random, wide, narrow):
+    floats, rng = "float" in wide, np.random.default_rng(random.getrandbits(32))
+    text = Writer(random, floats).text()
 
-    @seed(os.environ.get("LOOPLAB_NESTS_SEED", "") + kinds)
-    @settings(max_examples=EXAMPLES // 2, phases=[Phase.generate])
+    def array(kind, *shape):
+        values = rng.uniform(-1, 1, shape) if floats else rng.integers(0, 200, shape)
+        layout = random.choice([np.asarray] * 4 + [np.asfortranarray, lambda x: np.repeat(x, 2, -1)[..., ::2]])
+        return layout(values.astype(kind))
+
+    arrays = [array(wide, SIDE, SIDE), array(narrow, SIDE, SIDE), array(wide, SIDE, SIDE), array(wide, SIDE)]
+    sizes = [random.choice([1, 2, 5, 7, 13, 16, 17, 19, 21]) for _ in "mnp"]
+    kernel = tk.kernel(exact=floats and random.random() < 0.5)(function_from(text))
+    try:
+        return assert_schedules_agree(kernel, [*arrays, *sizes, np.dtype(wide).type(3)], 3, random.randrange(99))
+    except Exception as error:
+        error.add_note(f"{text}\nsizes {sizes}, exact={kernel.exact}")
+        raise
+
+
+@pytest.mark.parametrize("kinds", ["float32 float32", "float64 float32", "int32 uint8", "int64 int16", "uint8 int8"])
+def test_every_sampled_schedule_agrees_with_the_function_as_written(kinds):
+    scheduled = []
+
+    @seed(kinds)
+    @settings(max_examples=EXAMPLES, phases=[Phase.generate])
     @given(st.randoms(use_true_random=True))
     def check(random):
-        floats, rng = "float" in wide, np.random.default_rng(random.getrandbits(32))
-        text = Writer(random, floats).text()
-
-        def array(kind, *shape):
-            values = rng.uniform(-1, 1, shape) if floats else rng.integers(0, 200, shape)
-            layout = random.choice([np.asarray] * 4 + [np.asfortranarray, lambda x: np.repeat(x, 2, -1)[..., ::2]])
-            return layout(values.astype(kind))
-
-        arrays = [array(wide, SIDE, SIDE), array(narrow, SIDE, SIDE), array(wide, SIDE, SIDE), array(wide, SIDE)]
-        sizes = [random.choice([1, 2, 5, 7, 13, 16, 17, 19, 21]) for _ in "mnp"]
-        kernel = tk.kernel(exact=floats and random.random() < 0.5)(function_from(text))
-        try:
-            assert_schedules_agree(kernel, [*arrays, *sizes, np.dtype(wide).type(3)], 3, random.randrange(99))
-        except Exception as error:
-            error.add_note(f"{text}\nsizes {sizes}, exact={kernel.exact}")
-            raise
+        scheduled.append(bool(check_one(random, *kinds.split()).program.sites))
 
     check()
+    assert any(scheduled)

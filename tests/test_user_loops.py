@@ -146,6 +146,23 @@ def argmin_of_rows(x, out):
         out[i] = where
 
 
+def grey(image, out):
+    for y in range(image.shape[0]):
+        for x in range(image.shape[1]):
+            out[y, x] = 0.299 * image[y, x, 0] + 0.587 * image[y, x, 1] + 0.114 * image[y, x, 2]
+
+
+def nearest_centre(points, centres, out):
+    for i in range(len(points)):
+        best, out[i] = np.inf, -1
+        for c in range(len(centres)):
+            total = points.dtype.type(0)
+            for d in range(points.shape[1]):
+                total += (points[i, d] - centres[c, d]) ** 2
+            if total < best:
+                best, out[i] = total, c
+
+
 def colliding_names(part, nest_1_1, lowered):
     scheduled, j_tile = 2.0, 1
     for buffer in range(part.shape[0]):
@@ -167,6 +184,8 @@ SCHEDULED = {
     counted: (grid(101, kind=np.float32),),
     wrapping_integers: (grid(kind=np.int8), grid(kind=np.uint16), grid(kind=np.int32)),
     argmin_of_rows: (grid(), np.zeros(21, np.int64)),
+    grey: (np.arange(256, dtype=np.uint8).repeat(3).reshape(4, 64, 3), grid(4, 64, kind=np.uint8)),
+    nearest_centre: (grid(41, 11), grid(5, 11), np.zeros(41, np.int32)),
     colliding_names: (grid(7, 9), grid(9, 20), grid(7, 20)),
 }
 
@@ -177,9 +196,9 @@ def test_a_kind_of_loop_is_scheduled_and_right(function):
     assert task.program.sites and not task.space.hints, task.explain()
 
 
-@pytest.mark.parametrize("function", [allocates_and_roots, hoisted_factor, counted], ids=lambda f: f.__name__)
+@pytest.mark.parametrize("function", [allocates_and_roots, hoisted_factor, symmetric], ids=lambda f: f.__name__)
 def test_exact_kernels_agree_bit_for_bit(function):
-    assert_schedules_agree(tk.kernel(exact=True)(function), SCHEDULED[function])
+    assert assert_schedules_agree(tk.kernel(exact=True)(function), SCHEDULED[function]).program.sites
 
 
 REFUSED = {
@@ -210,6 +229,28 @@ def test_explain_points_out_a_float64_total():
         "total is a float64 total of float32"
         in tk.kernel(allocates_and_roots).task(*SCHEDULED[allocates_and_roots]).explain()
     )
+
+
+def test_an_operand_that_an_inner_loop_reuses_is_packed():
+    arguments = SCHEDULED[nearest_centre]
+    task = tk.kernel(nearest_centre).task(*arguments)
+    assert "pack points for each step of i" in task.space.describe(task.space.default)
+    assert "floats decide an integer" in task.explain()
+
+
+def widest(a, b, out):
+    for j in range(17):
+        best = np.int64(a[0])
+        for q in range(2):
+            best = max(best, b[j] // 3 + a[q])
+        out[j] = best
+
+
+@pytest.mark.parametrize("kind", [np.int32, np.int16, np.uint8])
+def test_a_narrowing_store_of_one_last_lane_leaves_the_next_cells_alone(kind):
+    arguments = [grid(2, kind=np.int64), grid(17, kind=np.int64), np.full(30, 7, kind)]
+    ours = candidate(tk.kernel(widest).task(*arguments), {"vector": "j", "lanes": 8, "vectors": 1})
+    assert_same(effects(ours, arguments), effects(plain(widest), arguments))
 
 
 def test_a_nest_past_the_depth_limit_says_so():

@@ -231,7 +231,8 @@ def test_the_landscape_plays_a_search_and_what_its_model_believed(table):
     rows = [trial.config for trial in table.trials]
     for trial, belief in list(zip(landscape.path, landscape.beliefs, strict=True))[12:]:
         assert belief[rows.index(trial.config)] == pytest.approx(trial.predicted)
-    assert "ρ = " in landscape.status.value
+    landscape.step.value = 16
+    assert "ρ = " in landscape.wait().status.value
     landscape.y.value = "x"
     assert "two different knobs" in landscape.wait().status.value
     landscape.y.value, landscape.play.value = "y", 2

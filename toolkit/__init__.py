@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from toolkit.core.errors import LooplabError
     from toolkit.core.task import Task, Trial
     from toolkit.experiments.compare import compare
-    from toolkit.heuristic.compiler import jit
+    from toolkit.heuristic.jit import jit
     from toolkit.measuring.objective import objective
     from toolkit.models.pretrained import train_prior
     from toolkit.models.ranker import Ranker
@@ -72,7 +72,6 @@ _HOMES = {
     "Trial": "core.task",
     "compare": "experiments.compare",
     "delete_run": "tuning.stored",
-    "jit": "heuristic.compiler",
     "jit": "heuristic.jit",
     "kernel": "tuning.kernel",
     "list_runs": "tuning.stored",

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from toolkit.features.statistics import loop_statistics
+from toolkit.models import neural
 from toolkit.models.metrics import pairwise_accuracy, top_k
 from toolkit.models.model import fit_records
-from toolkit.store.datasets import Dataset
+from toolkit.models.ranker import Ranker
+from toolkit.store.datasets import Dataset, load_datasets
 
 # Near relatives are left out together, or a model would meet three_mm having learned matmul.
 FOLDS = {
@@ -20,7 +22,24 @@ FOLDS = {
     "windows": ("convolution", "depthwise", "jacobi_2d", "heat_3d"),
     "sweeps": ("matvec", "row_sums", "column_sums", "softmax", "transpose", "nbody"),
 }
+MODELS: dict[str, Callable[[int], Any]] = {
+    "LightGBM": lambda seed: Ranker("ranknet", random_state=seed),
+    "Tree-LSTM": lambda seed: neural.TreeLSTM(seed=seed),
+    "graph network": lambda seed: neural.GraphNetwork(seed=seed),
+}
 CANDIDATES = 1000
+
+
+def contest(seeds: Iterable[int] = (0, 1, 2), models: Collection[str] = tuple(MODELS)) -> pd.DataFrame:
+    """Each model under the same loss on each fold of the corpus, with a row for each seed and task."""
+    corpus = load_datasets("corpus")
+    parts = [
+        left_out(MODELS[model](seed), corpus, operators).assign(model=model, fold=fold, seed=seed)
+        for seed in seeds
+        for model in models
+        for fold, operators in FOLDS.items()
+    ]
+    return pd.concat(parts, ignore_index=True)
 
 
 def left_out(model: Any, corpus: Sequence[Dataset], operators: Collection[str]) -> pd.DataFrame:

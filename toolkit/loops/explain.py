@@ -13,6 +13,8 @@ from toolkit.loops.tree import Load, Loop, Op, Refusal, accesses, carried, expre
 
 def explain(program: Program) -> str:
     notes = [note for site in program.sites for nest in site.nests for note in about(nest, site.loop)]
+    if program.strict_line:
+        notes.append((program.strict_line, "floats decide an integer here, so none is fused or reordered."))
     scheduled = [site.node.lineno for site in program.sites]
     for line, refusal in program.refusals.items():
         loop = next(n for n in ast.walk(program.tree) if isinstance(n, ast.For | ast.While) and n.lineno == line)

@@ -174,7 +174,9 @@ def operands_of(nest: Nest, itemsizes: Mapping[str, int], sizes: Mapping[str, in
         usual = [itemsizes[array] * ASSUMED_SIZE ** (len(axes) - 1 - axis) for axis in axes]
         used = [any(axis[loop] for axis in matrix) for loop in range(len(matrix[0]))]
         cells = {access.cell for access in group if not access.writes}
-        reused = not all(used[: len(nest.band)]) and any(used)
+        # It is reused by a loop of the band, or by one of the body's that stands around a loop that it moves with.
+        innermost = max((loop for loop, moves in enumerate(used) if moves), default=-1)
+        reused = bool(nest.band) and any(used) and not all(used[: max(len(nest.band), innermost)])
         plain = array not in written and not first.cell.careful and len(cells) <= PACKED_TOGETHER
         earlier = sum(other.array == array and bool(other.pack) for other in operands)
         packs = reused and plain and (nest.chain or not any(used[len(nest.band) :]))

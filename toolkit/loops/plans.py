@@ -113,7 +113,8 @@ class Plan:
             place = np.where(self.active & moving & (slots < reuse[:, None]), slots, -1).max(axis=1) + 1
             return np.where(reuse >= 0, place, -1)
 
-        panel = outside(self.band_slots)
+        by_band = not moves[: self.outline.band].all()
+        panel = outside(self.band_slots) if by_band else np.minimum(outside(len(slots)), self.band_slots)
         block = outside(panel[:, None])
         return np.where(packing == 0, -1, np.where((packing == 2) & (block >= 0), block, panel))
 

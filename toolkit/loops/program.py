@@ -13,6 +13,7 @@ import numba
 from toolkit.core.errors import LooplabError
 from toolkit.loops.capture import Source
 from toolkit.loops.inference import infer, short_error, variable_types
+from toolkit.loops.legality import rounds_to_integers
 from toolkit.loops.liveness import Liveness
 from toolkit.loops.nests import Nest, nests_of, with_careful_loads
 from toolkit.loops.observe import Sighting, observe
@@ -88,7 +89,8 @@ class Program:
     ) -> None:
         self.source, self.options, self.knobs = source, dict(options), dict(knobs or {})
         self.types = type_names(argument_types)
-        self.flags = float_flags(exact, options.get("fastmath"))
+        self.exact, self.flags = exact, float_flags(exact, options.get("fastmath"))
+        self.strict_line: int | None = None  # where floats decide integers, so that they must stay as written
         self.names = Names(source.taken)
         self.sites: list[Site] = []
         self.refusals: dict[int, Refusal] = {}  # by the line of the loop that was left as written
@@ -99,6 +101,9 @@ class Program:
         self.liveness = Liveness(self.tree)
         self.variable_types = self.typed([*argument_types, *map(numba.typeof, firsts)])
         self.find(self.tree.body)
+        if self.flags and (line := next(filter(None, (rounds_to_integers(site.loop) for site in self.sites)), None)):
+            self.flags, self.strict_line, self.sites, self.refusals = (), line, [], {}
+            self.find(self.tree.body)
         sightings = {}
         if arguments is not None and self.sites:
             wanted = {site.node.lineno: (site.prelude, list(site.inputs)) for site in self.sites}

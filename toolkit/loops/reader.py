@@ -319,6 +319,8 @@ class Reader:
                 return self.choice(test, *((other, test) if isinstance(op, ast.And) else (test, other)))
             case ast.IfExp(test, yes, no):
                 return self.choice(self.scalar(test), yes, no)
+            case ast.Call(ast.Attribute(ast.Attribute(array, "dtype"), "type"), [number], []):
+                return cast(self.scalar(number), kind_of(self.view(array).type.dtype))
             case ast.Call(ast.Name(name), arguments, []) if name in self.helpers:
                 return inline(self, name, arguments, stores=False)
             case ast.Call(function, arguments, []) if callable(called := self.outside(function)):

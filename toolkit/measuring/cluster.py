@@ -76,6 +76,7 @@ class ClusterPool:
         self.client, self.target, self.setup = client, target, setup
         self.start_seconds, self.abandoned = start_seconds, abandoned
         self.token, self.best = uuid.uuid4().hex, math.inf
+        self.size = 1  # each host decides its own number of workers
         self.addresses: list[str] = []
         self.known: set[str] = set()
         self.copies: dict[str, Any] = {}  # of the setup, on each worker

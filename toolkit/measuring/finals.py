@@ -44,6 +44,7 @@ def finals(
     pool.ask(COMPILE_SECONDS, "build", written)
     once = pool.ask(wait, "once", written)
     at_least = not isinstance(once, float)
+    pool.size = 1 if at_least else pool.size  # that ended a worker, and another is not worth starting now
     rivals = [written] * (not at_least and (once < 2 * best or once < 0.02))
     times = pool.ask(COMPILE_SECONDS, "race", [*map(task.build, configs), *rivals], min((seconds or 20) / 25, 1.0))
     if not isinstance(times, list):

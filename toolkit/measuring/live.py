@@ -75,7 +75,7 @@ class KernelTask(Task):
         return {
             "source": ast.unparse(source.tree),
             "captured values": digest(source.preamble),
-            "options": f"{source.options}, exact={not self.program.flags}",
+            "options": f"{source.options}, exact={self.program.exact}",
             "argument types": self.program.types,
             "sizes": [self.shapes, self.sizes],
             "threads": self.threads,
@@ -130,7 +130,7 @@ class KernelTask(Task):
             reference=reference,
             refilled=refilled * (refilled != reference),
             written=as_written(source, program.knobs, source.options),
-            exact=not program.flags,
+            exact=program.exact,
             terms=max([1, *sums, *longest]),
             randomise="while " not in source.text,  # on other data such a loop might never end
             seeded="random" in source.text,

@@ -16,6 +16,8 @@ from toolkit.loops.loading import load_function
 from toolkit.measuring.arguments import Arguments
 from toolkit.measuring.messages import Setup
 
+HINT = " If the function magnifies rounding errors, tune it with exact=True."
+
 
 @dataclass
 class Case:
@@ -119,7 +121,8 @@ class Verifier:
                 right |= slack is not None and np.isinf(slack)
             if not right.all():
                 where = tuple(map(int, np.unravel_index(np.argmin(right), right.shape)))
-                return f"On {case.label}, a result at {where} is {mine[where]}, but {theirs[where]} as written."
+                found = f"On {case.label}, a result at {where} is {mine[where]}, but {theirs[where]} as written."
+                return found + HINT * (not self.setup.exact)
         return ""
 
     def widen(self, case: Case) -> None:

@@ -54,6 +54,7 @@ def race(
 def search_path(table: Record, trials: Sequence[Trial], x: str, y: str, *, ax: Axes | None = None) -> Axes:
     """A table's landscape, with a dot for each of a search's trials and a line through the latest."""
     ax = landscape(table, x, y, ax=ax)
+    ax.lines[-1].set_zorder(3)  # the star stays above the trials that crowd around it
     columns = [table.space.names.index(name) for name in (x, y)]
     cells = table.space.points(trial.config for trial in trials)[:, columns]
     places = cells + np.random.default_rng(0).uniform(-0.3, 0.3, cells.shape)  # many trials share a cell

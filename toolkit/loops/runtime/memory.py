@@ -45,6 +45,7 @@ class Memory(Arithmetic):
         super().__init__(builder, flags)
         self.edge: Any = None  # of the last vector only
         self.condition: Tile | None = None
+        self._never: Any = None  # false, as no stack cell has the address 8, though LLVM cannot know that
 
     def mask(self, row: int, vector: int, conditional: bool) -> Any:
         masks = [self.edge] if self.edge is not None and vector == self.vectors - 1 else []
@@ -218,6 +219,7 @@ class Memory(Arithmetic):
             if mask is None:
                 builder.store(cell, pointer, align=1)
             elif width:
+                mask = self._opaque(mask) if "int" in array.stored and size_of(array.kind) < 8 else mask
                 self.call(f"llvm.masked.store.{mangled(cell.type)}.p0", ir.VoidType(), cell, pointer, INT(1), mask)
             else:
                 with builder.if_then(mask):
@@ -231,6 +233,18 @@ class Memory(Arithmetic):
             pointers = self._pointers(array, self.tile(one_row).at(0, vector))
             name = f"llvm.masked.scatter.{mangled(cell.type)}.{mangled(pointers.type)}"
             self.call(name, ir.VoidType(), cell, pointers, INT(1), mask or self.splat(KINDS["bool"](1)))
+
+    def _opaque(self, mask: Any) -> Any:
+        """The same mask, but never a constant.
+
+        On x86, LLVM 22 turns a truncating store under a constant mask of one lane into a store of the value before
+        truncation, which overwrites the next cells.
+        """
+        if self._never is None:
+            with self.builder.goto_entry_block():
+                cell = self.builder.alloca(LONG)
+                self._never = self.builder.icmp_unsigned("==", self.builder.ptrtoint(cell, LONG), LONG(8))
+        return self.builder.or_(mask, self.splat(self._never))
 
     def span(self, array: Array) -> tuple[Value, Value]:
         """The first address that an array occupies, and the one after its last."""

@@ -124,7 +124,8 @@ class Dashboard(Searching):
         self.failures.value += parts.text(failed and failed[-1].message, "bad")
         self.diagnosis.value = parts.heading("Diagnosis") + parts.text(run.diagnose())
         left, right = figure(1, 2, width=9, height=2.9, width_ratios=[2.2, 1]).axes
-        convergence(run, ax=left)
+        for dots in convergence(run, ax=left).lines[:1]:
+            dots.set_alpha(0.6)  # fainter, they vanish in a dark theme
         if sum(trial.predicted is not None for trial in run.trials) >= 3:
             ranks(run, ax=right)
         else:

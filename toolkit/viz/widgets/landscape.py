@@ -53,8 +53,9 @@ class Landscape(Panel):
         self.x = parts.choice("Across", knobs, value=x or next(spare))
         self.y = parts.choice("Up", knobs, value=y or next(spare))
         self.searcher, self.seed = parts.choice("Searcher", self.searchers), parts.number("Seed", seed)
-        self.step = widgets.IntSlider(trials, min=1, max=trials, description="Trial", **parts.sized("Trial", 400))
-        self.play = widgets.Play(trials, min=1, max=trials, interval=600, show_repeat=False, tooltip="Play the search")
+        start = (trials + 1) // 2  # far enough for a picture, with some left to play
+        self.step = widgets.IntSlider(start, min=1, max=trials, description="Trial", **parts.sized("Trial", 400))
+        self.play = widgets.Play(start, min=1, max=trials, interval=600, show_repeat=False, tooltip="Play the search")
         widgets.link((self.play, "value"), (self.step, "value"))
         self.maps = parts.Picture("The measured landscape with the search's path, and the predicted one", themed=False)
         player = parts.row(self.step, widgets.HBox([widgets.Label("Play"), self.play]))
@@ -91,7 +92,7 @@ class Landscape(Panel):
     def _draw(self, step: int, x: str, y: str) -> None:
         table, path, scores = self.table, self.path[:step], self.beliefs[step - 1]
         left, right = figure(1, 2, width=9, height=3.3).axes
-        search_path(table, path, x, y, ax=left).set_title("Measured, with the search's trials")
+        search_path(table, path, x, y, ax=left).set_title("Measured: the best over the other knobs")
         best = min(trial.seconds for trial in path)
         lines = [
             f"Trial {step}: {parts.cost(table, path[-1].seconds)}. {parts.in_words(table.space, path[-1].config)}",

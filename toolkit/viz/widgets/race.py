@@ -17,7 +17,7 @@ from toolkit.measuring.table import Table
 from toolkit.tuning.run import Run
 from toolkit.tuning.tune import checked, is_kernel, prepared
 from toolkit.viz.searches import YOU, palette, race
-from toolkit.viz.style import GREY, figure
+from toolkit.viz.style import figure
 from toolkit.viz.widgets import parts
 from toolkit.viz.widgets.explorer import Explorer
 from toolkit.viz.widgets.searching import Searchers, Searching, named
@@ -108,13 +108,13 @@ class Race(Searching):
         tied = max(own, bests[rival]) <= (TIE if is_kernel(self.task) else 1) * min(own, bests[rival])
         standing = "are level with" if tied else "beat" if own < bests[rival] else "trail"
         times = f"{parts.cost(self.task, own)} against {parts.cost(self.task, bests[rival])}"
-        return f"After {count} {'try' if count == 1 else 'tries'} each, you {standing} {rival}: {times}."
+        return f"After {count} {'try' if count == 1 else 'tries'} each, you {standing} the best searcher, {rival}: {times}."
 
     def draw(self) -> None:
         entrants = {name: trials for name, trials in self.entrants.items() if trials}
         if not entrants:
             return
-        colours, rows = palette(entrants) | {YOU: GREY}, []
+        colours, rows = palette(entrants) | {YOU: "currentColor"}, []
         for name, trials in entrants.items():
             at, best = min(enumerate(trials, 1), key=lambda pair: pair[1].seconds)
             cells = [name, parts.cost(self.task, best.seconds), f"at trial {at} of {len(trials)}"]

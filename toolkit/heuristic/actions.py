@@ -1,0 +1,32 @@
+"""What the policy may do to a function. No action depends on the sizes of its arguments."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Action:
+    """Hints for LLVM's innermost loops, where zero leaves the choice to it; or a schedule, by rule of thumb."""
+
+    name: str
+    width: int = 0
+    interleave: int = 0
+    schedule: bool = False
+    short_sums: bool = False  # expect few steps in each reduction, so that the lanes go to a loop around it
+    light: bool = False  # one vector and a few rows, in place of as many as the registers hold
+
+
+ACTIONS = (
+    Action("default"),
+    Action("width 1", 1, 1),
+    Action("width 4", 4, 1),
+    Action("width 8 × 2", 8, 2),
+    Action("width 16 × 4", 16, 4),
+    Action("schedule", schedule=True),
+    Action("outer schedule", schedule=True, short_sums=True),
+    Action("light schedule", schedule=True, light=True),
+)
+NAMES = tuple(action.name for action in ACTIONS)
+EVERY = tuple(range(len(ACTIONS)))
+WIDTHS = tuple(number for number in EVERY if not ACTIONS[number].schedule)

@@ -1,0 +1,151 @@
+"""The pass in numba's pipeline: once a function is typed, read its state, ask for an action, and apply it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numba
+from numba.core import caching, compiler, compiler_machinery, errors, typed_passes
+
+from toolkit import __version__
+from toolkit.core.errors import LooplabError
+from toolkit.heuristic.actions import ACTIONS
+from toolkit.heuristic.policy import Policy, State
+from toolkit.heuristic.state import read_state
+from toolkit.loops.capture import definition
+from toolkit.loops.runtime.hints import hintable_passes
+
+
+@dataclass
+class Choice:
+    """What was chosen for one signature, and with what probability. `applied` is false if it proved not legal."""
+
+    state: State
+    action: str
+    probability: float
+    applied: bool = True
+    detail: str = ""
+
+    def __str__(self) -> str:
+        outcome = self.detail if self.applied else f"The default was kept: {self.detail}"
+        return f"{self.action}, with probability {self.probability:.2f}. {outcome}".strip()
+
+
+@dataclass(frozen=True)
+class Advisor:
+    """`choose` gives an action's number and its probability. `written` is the function's source, if it has one."""
+
+    choose: Callable[[State], tuple[int, float]]
+    written: Any
+    choices: dict[Any, Choice]
+    failed: Callable[[Exception], None]
+    wanted: Callable[[Choice], bool] = lambda choice: True  # the recorder has no use for the same code twice
+
+
+class Replaced(Exception):
+    """Ends the pipeline, since the function in `args[0]` is to be compiled instead."""
+
+
+class Unwanted(Exception):
+    """Ends the pipeline with nothing compiled."""
+
+
+def source_of(function: Any) -> Any:
+    with contextlib.suppress(LooplabError):
+        return definition(function)
+
+
+@compiler_machinery.register_pass(mutates_CFG=False, analysis_only=True)
+class Advise(compiler_machinery.AnalysisPass):
+    _name = "looplab_advise"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        advisor, flags, made = state.advisor, state.flags, None
+        state.advised = True
+        counts = read_state(state.func_ir, state.typemap, flags)
+        number, probability = advisor.choose(counts)
+        action = ACTIONS[number]
+        choice = advisor.choices[tuple(state.args)] = Choice(counts, action.name, probability)
+        try:
+            if number and (flags.auto_parallel.enabled or flags.debuginfo or state.func_id.is_generator):
+                raise LooplabError("parallel code, debug builds and generators are left to numba")
+            if action.schedule:
+                from toolkit.heuristic.scheduling import scheduled
+
+                if advisor.written is None:
+                    raise LooplabError("its source cannot be found")
+                if state.locals or any("RecursiveCall" in type(kind).__name__ for kind in state.typemap.values()):
+                    raise LooplabError("it calls itself, or overrides types with `locals=`")
+                made, choice.detail = scheduled(state.func_id.func, advisor.written, state.args, flags, action)
+            state.metadata["hints"] = (action.width, action.interleave, 0, False)
+        except LooplabError as refusal:
+            choice.applied, choice.detail = False, str(refusal)
+        if not advisor.wanted(choice):
+            raise Unwanted
+        if made:
+            raise Replaced(made)
+        return False
+
+
+def advised(advisor: Advisor) -> Any:
+    """The pipeline for `numba.njit(pipeline_class=)`. Whatever goes wrong in it, numba's own has the last word."""
+
+    class Advised(compiler.Compiler):
+        def __init__(self, *context: Any) -> None:
+            super().__init__(*context)
+            self.context, self.state.advisor = context, advisor
+
+        def define_pipelines(self) -> list[Any]:
+            manager = hintable_passes(self.state)
+            manager.add_pass_after(Advise, typed_passes.NopythonTypeInference)
+            manager.finalize()
+            return [manager]
+
+        def compile_extra(self, function: Any) -> Any:
+            try:
+                try:
+                    return super().compile_extra(function)
+                except Replaced as replaced:
+                    plain = compiler.Compiler(*self.context)
+                    plain.state.return_type = self.state.return_type
+                    return plain.compile_extra(replaced.args[0])
+            except Exception as error:
+                if isinstance(error, Unwanted) or (
+                    isinstance(error, errors.NumbaError) and "advised" not in self.state
+                ):
+                    raise
+                fault = error
+            advisor.choices.pop(tuple(self.state.args), None)
+            result = compiler.Compiler(*self.context).compile_extra(function)
+            advisor.failed(fault)
+            return result
+
+    return Advised
+
+
+def advised_dispatcher(function: Any, policy: Policy, choices: Any, failed: Any, options: Mapping[str, Any]) -> Any:
+    """A dispatcher that follows the policy, and whose disk cache holds no other policy's code."""
+
+    class Cache(caching.FunctionCache):
+        def _index_key(self, *given: Any) -> tuple[Any, ...]:
+            from toolkit.loops.module import generator_fingerprint
+
+            return *super()._index_key(*given), policy.fingerprint, generator_fingerprint(), __version__
+
+    def enable_caching() -> None:
+        dispatcher._cache = Cache(function)
+
+    pipeline = advised(Advisor(policy.choose, source_of(function), choices, failed))
+    dispatcher = numba.njit(function, **{**options, "cache": False}, pipeline_class=pipeline)
+    if not (hasattr(dispatcher, "_cache") and hasattr(caching.FunctionCache, "_index_key")):
+        raise AttributeError("numba's cache has changed")
+    dispatcher.enable_caching = enable_caching
+    if options.get("cache"):
+        enable_caching()
+    return dispatcher

@@ -1,0 +1,134 @@
+"""The policy: a three-layer network from a function's counts to a probability for each action. NumPy alone."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from toolkit.core.errors import LooplabError
+from toolkit.heuristic.actions import EVERY, NAMES
+
+State = tuple[int, ...]
+Floats = NDArray[np.float64]
+
+FORMAT = 1
+COUNTS = (
+    *("depth", "loops", "hot loops", "constant loops", "triangular loops", "bounds from data"),
+    *("early exits", "branches", "helper calls", "array operations in loops", "operations around", "accesses around"),
+    *("additions", "multiplications", "divisions", "bit operations", "comparisons", "minima and maxima", "roots"),
+    *("library calls", "index operations", "integer operations", "float64 operations"),
+    *(f"{how} {what}" for what in ("loads", "stores") for how in ("contiguous", "strided", "fixed", "indexed")),
+    *("contiguous in an outer loop", "reused by an outer loop", "of unknown layout"),
+    *("of 1 or 2 bytes", "of 4 bytes", "of 8 bytes", "recurrences"),
+    *("carried floats", "carried integers", "carried by outer loops", "ordered sums", "raising divisions", "fastmath"),
+)
+HIDDEN = (48, 24)
+STEP, DECAY, BORROWED = 0.01, 0.002, 0.1  # Adam's step size, weight decay, and the share of counts made noisy
+ODDS = 3.0  # an action must be so many times as probable as the default to replace it
+SHIPPED = {"AVX-512": "avx512", "AVX2": "avx2"}
+
+
+def softmax(scores: Floats) -> Floats:
+    weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    """Each layer's last row is its bias. Counts are cut off at `limits`, the largest that training saw."""
+
+    layers: tuple[Floats, ...]
+    limits: Floats
+    actions: tuple[int, ...]
+    instructions: str
+
+    @classmethod
+    def untrained(cls, instructions: str, actions: Sequence[int] = EVERY, seed: int = 0) -> Policy:
+        """Every action is equally probable, so it keeps the default."""
+        rng, sizes = np.random.default_rng(seed), (len(COUNTS), *HIDDEN)
+        layers = [rng.normal(0, (1 / m) ** 0.5, (m + 1, n)) for m, n in itertools.pairwise(sizes)]
+        return cls((*layers, np.zeros((sizes[-1] + 1, len(actions)))), np.zeros(len(COUNTS)), (*actions,), instructions)
+
+    def activations(self, states: ArrayLike) -> list[Floats]:
+        """The input of each layer, and then the probabilities."""
+        found = [np.log1p(np.minimum(states, self.limits))]
+        for layer in self.layers:
+            scores = found[-1] @ layer[:-1] + layer[-1]
+            found.append(softmax(scores) if layer is self.layers[-1] else np.maximum(scores, 0))
+        return found
+
+    def probabilities(self, states: ArrayLike) -> Floats:
+        return self.activations(states)[-1]
+
+    def decide(self, states: ArrayLike, odds: float = ODDS) -> NDArray[np.int64]:
+        """The number of each state's most probable action; the default where it is unsure, or there is no loop."""
+        chances = self.probabilities(states)
+        sure = (chances.max(axis=-1) >= odds * chances[..., 0]) & (np.asarray(states)[..., 0] > 0)
+        return np.where(sure, np.array(self.actions)[chances.argmax(axis=-1)], 0)
+
+    def choose(self, state: State) -> tuple[int, float]:
+        number = int(self.decide(state))
+        return number, float(self.probabilities(state)[self.actions.index(number)])
+
+    def fitted(self, states: ArrayLike, targets: Floats, rng: np.random.Generator, steps: int = 60) -> Policy:
+        """Some steps of Adam on the KL divergence of this network from the `targets`, one row for each state."""
+        counts = np.asarray(states, float)
+        policy = replace(self, layers=tuple(map(np.copy, self.layers)), limits=counts.max(axis=0))
+        means, squares = ([np.zeros_like(layer) for layer in self.layers] for _ in range(2))
+        for step in range(1, steps + 1):
+            # Some counts are taken from other programs, so that no single one can stand for a family.
+            borrowed = np.where(rng.random(counts.shape) < BORROWED, rng.permutation(counts), counts)
+            *inputs, chances = policy.activations(borrowed)
+            error = (chances - targets) / len(counts)
+            for layer, given, mean, square in reversed(list(zip(policy.layers, inputs, means, squares, strict=True))):
+                gradient = np.vstack([given.T @ error + DECAY * layer[:-1], error.sum(axis=0)])
+                error = (error @ layer[:-1].T) * (given > 0)
+                mean += 0.1 * (gradient - mean)
+                square += 0.01 * (gradient**2 - square)
+                rate = STEP * (1 - step / (steps + 1)) * (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
+                layer -= rate * mean / (np.sqrt(square) + 1e-8)
+        return policy
+
+    @property
+    def fingerprint(self) -> str:
+        numbers = b"".join(array.tobytes() for array in (*self.layers, self.limits))
+        return hashlib.sha256(numbers + repr((self.actions, ODDS)).encode()).hexdigest()[:16]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Atomically, since a compiler may be reading it."""
+        layers: dict[str, Any] = {f"layer{n}": layer.astype(np.float32) for n, layer in enumerate(self.layers)}
+        words = {"counts": "|".join(COUNTS), "actions": "|".join(NAMES[number] for number in self.actions)}
+        fields = layers | words | {"format": FORMAT, "instructions": self.instructions, "limits": self.limits}
+        with open(draft := f"{path}.draft", "wb") as file:
+            np.savez_compressed(file, **fields)
+        os.replace(draft, path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Policy:
+        try:
+            with open(path, "rb") as file, np.load(file) as fields:
+                if fields["format"] != FORMAT or str(fields["counts"]) != "|".join(COUNTS):
+                    raise ValueError("another version of Looplab wrote it")
+                layers = tuple(fields[f"layer{n}"].astype(float) for n in range(len(HIDDEN) + 1))
+                actions = tuple(NAMES.index(name) for name in str(fields["actions"]).split("|"))
+                policy = cls(layers, fields["limits"], actions, str(fields["instructions"]))
+            chances = policy.probabilities(np.ones(len(COUNTS)))
+            if chances.shape != (len(actions),) or not np.isfinite(chances).all() or actions[0]:
+                raise ValueError("its weights are damaged")
+        except Exception as error:  # a damaged archive fails in many ways
+            raise LooplabError(f"{path} is not a readable policy ({error}). Train it again, or reinstall.") from None
+        return policy
+
+
+def shipped(instructions: str) -> Policy | None:
+    """The policy that comes with Looplab for this instruction set, if there is one."""
+    name = SHIPPED.get(instructions)
+    return Policy.load(Path(__file__).parent / "policies" / f"{name}.npz") if name else None
