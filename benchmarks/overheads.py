@@ -1,17 +1,24 @@
-"""What tuning itself costs: python benchmarks/overheads.py [trials] [candidates] [calls] [memory]"""
+"""What tuning itself costs: python benchmarks/overheads.py [trials] [candidates] [calls] [memory] [jit]"""
 
+import functools
 import os
 import subprocess
 import sys
 import tempfile
 import time
 import timeit
+from typing import Any
 
+import numba
 import numpy as np
 import psutil
 
 import toolkit as tk
+from toolkit.experiments.statistics import mean_interval
 from toolkit.features.statistics import loop_statistics
+from toolkit.heuristic.policy import Policy
+from toolkit.heuristic.suite import sample
+from toolkit.loops.target import host
 from toolkit.models.pretrained import load_prior
 from toolkit.tuning.tune import Tuning
 
@@ -32,9 +39,8 @@ def candidates() -> None:
             points = space.sample(1000, rng)
             space.keys(points)
             model.predict(loop_statistics(space, points))
-        print(
-            f"{20_000 / (time.perf_counter() - start):,.0f} candidates a second generated, featurised and scored: {template}"
-        )
+        rate = 20_000 / (time.perf_counter() - start)
+        print(f"{rate:,.0f} candidates a second generated, featurised and scored: {template}")
 
 
 def calls() -> None:
@@ -58,8 +64,22 @@ def memory() -> None:
     print("Peak MB of all processes in each 200 of 1,000 trials:", *map(round, peaks))
 
 
+def jit() -> None:
+    """On the suite's programs, with a policy that keeps the default everywhere; each side goes first by turns."""
+    policy, seconds = Policy.untrained(host().instructions), np.zeros((41, 2))
+    sides: list[Any] = [functools.partial(tk.jit, policy=policy), numba.njit]
+    for number, program in enumerate([sample()[0], *sample()]):  # the first warms both up
+        types = tuple(map(numba.typeof, program.cases()[0]))
+        for side in (number % 2, 1 - number % 2):
+            start = time.perf_counter()
+            sides[side](program.function, **program.options).compile(types)
+            seconds[number, side] = time.perf_counter() - start
+    mean, low, high = mean_interval(seconds[1:, 0] / seconds[1:, 1] - 1)
+    print(f"tk.jit adds {mean:.0%} ({low:.0%} to {high:.0%}) to njit's compile time when it keeps the default")
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (trials, candidates, calls, memory)}
+    parts = {part.__name__: part for part in (trials, candidates, calls, memory, jit)}
     with tempfile.TemporaryDirectory() as os.environ["LOOPLAB_HOME"]:
         for name in sys.argv[1:] or parts:
             parts[name]()

@@ -62,9 +62,8 @@ def main() -> None:
     goal = 0.95 * frame[frame.side == "TVM"].gflops.max()
     for (side, seed), rows in frame.groupby(["side", "seed"]):
         reached = rows[rows.gflops >= goal].elapsed.min()
-        print(
-            f"{side}, seed {seed}: {rows.gflops.max():.0f} GFLOP/s after {rows.elapsed.max():.0f} s; 95% of TVM's after {reached:.1f} s"
-        )
+        print(f"{side}, seed {seed}: {rows.gflops.max():.0f} GFLOP/s after {rows.elapsed.max():.0f} s", end="; ")
+        print(f"95% of TVM's after {reached:.1f} s")
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ def tuned(function: Any, trials: int) -> tuple[Any, list[tuple[float, float]]]:
     """The finished kernel, and the wall time and TVM's own timing of each trial."""
     target = tvm.target.Target({"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu(), "num-cores": 1})
     importlib.import_module("tvm.s_tir.tensor_intrin")  # slow, and not counted against TVM
-    started, curve = time.perf_counter(), []
+    started, curve = time.perf_counter(), list[tuple[float, float]]()
 
     @derived_object
     class Curve(ms.measure_callback.PyMeasureCallback):

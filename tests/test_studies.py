@@ -12,7 +12,7 @@ from toolkit.experiments.ranking import Misled, Noise, accuracy, averaged, examp
 from toolkit.features import statistics
 from toolkit.loops.schedules import ScheduleSpace
 from toolkit.models.pretrained import train_prior
-from toolkit.viz import plots
+from toolkit.viz import charts
 
 SHARDS = [
     "matmul-2-float64-native",
@@ -92,8 +92,8 @@ def test_accuracy_grows_with_rows_and_falls_with_noise(bowl):
 def test_averaged_takes_each_seeds_mean_first_and_can_be_drawn():
     frame = pd.DataFrame({"model": "a", "rows": 10, "seed": [0, 0, 0, 1], "top5": [0.0, 0, 0, 1]})
     assert averaged(frame, "top5", "model").loc["a"].tolist() == [0.5, 0, 1]
-    assert plots.estimates(averaged(frame, "top5", "model")).patches[0].get_width() == 0.5
-    assert plots.lines(averaged(frame, "top5", ["model", "rows"])).lines[0].get_xydata().tolist() == [[10, 0.5]]
+    assert charts.estimates(averaged(frame, "top5", "model")).patches[0].get_width() == 0.5
+    assert charts.lines(averaged(frame, "top5", ["model", "rows"])).lines[0].get_xydata().tolist() == [[10, 0.5]]
 
 
 def test_a_replay_has_the_statistics_and_the_rules_of_its_live_space(corpus):

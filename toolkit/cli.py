@@ -8,9 +8,7 @@ import contextlib
 import importlib.util
 import json
 import math
-import os
 import sys
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,7 +20,7 @@ if TYPE_CHECKING:
     from toolkit.tuning.run import Run
 
 SEARCHERS = ("guided", "genetic", "annealing", "random")
-GROUPS = ("", "spaces", "corpus", "sizes", "live", "fewshot")
+GROUPS = ("", "spaces", "corpus", "sizes", "live", "fewshot", "heuristic")
 TUNE_HELP = """Tune a template, as in `looplab tune matmul m=512 n=512 k=512`, or a function in a file, as in
 `looplab tune blur.py:blur 'float32[500,500]' 3`. Each argument of a function is a Python literal, a .npy file, or a
 random array written as dtype[shape]. Without arguments, the file's own `example()` must return them."""
@@ -60,9 +58,11 @@ def parser() -> argparse.ArgumentParser:
     sub = command(record, "record what is missing of the datasets")
     sub.add_argument("group", nargs="?", default="", choices=GROUPS, help="by default all")
     sub.add_argument("--seconds", type=float, default=math.inf, help="pause after so long; run again to resume")
-    command(pretrain, "train the pretrained ranker on the corpus").add_argument("--output", type=Path)
+    sub = command(pretrain, "train the shipped ranker and policies on the datasets")
+    sub.add_argument("--output", type=Path, metavar="FOLDER", help="by default, into the package")
     sub = command(figures, "rebuild a checkout's figures from its datasets")
     sub.add_argument("--notebooks", action="store_true", help="run the notebooks in full, and keep their outputs")
+    sub.add_argument("--afresh", type=Path, metavar="FOLDER", help="record everything again here, into this folder")
     commands.add_parser("train", help="train the heuristic of tk.jit", add_help=False)
     return top
 
@@ -132,9 +132,8 @@ def from_file(options: argparse.Namespace) -> tuple[Any, Sequence[Any]]:
         raise LooplabError(f"{file} defines no {name}.")
     function = getattr(module, name)
     values = [argument(word, seed) for seed, word in enumerate(options.arguments)] if values is None else values
-    return function if hasattr(function, "task") else tk.kernel(function), values if isinstance(
-        values, tuple | list
-    ) else [values]
+    kernel = function if hasattr(function, "task") else tk.kernel(function)
+    return kernel, values if isinstance(values, tuple | list) else [values]
 
 
 def argument(word: str, seed: int) -> Any:
@@ -199,33 +198,30 @@ def delete(options: argparse.Namespace) -> None:
 
 
 def record(options: argparse.Namespace) -> None:
-    from toolkit.experiments.fewshot import record_fewshot
-    from toolkit.experiments.recipes import record_group
+    from toolkit.experiments.rebuilding import record_all
 
-    until = time.monotonic() + options.seconds
-    complete = record_group(options.group, options.seconds)
-    if complete and options.group in ("", "fewshot"):
-        complete = record_fewshot(until - time.monotonic())
-    print("Complete." if complete else "Paused. The same command resumes.")
+    print("Complete." if record_all(options.group, options.seconds) else "Paused. The same command resumes.")
 
 
 def pretrain(options: argparse.Namespace) -> None:
-    from toolkit.models.pretrained import SHIPPED, train_prior
-    from toolkit.store.datasets import load_datasets
+    from toolkit.experiments import rebuilding
 
-    train_prior(load_datasets("corpus")).save(options.output or SHIPPED)
+    rebuilding.pretrain(options.output)
 
 
 def figures(options: argparse.Namespace) -> None:
-    from toolkit.experiments.course import rebuild_figures, refresh
+    from toolkit.experiments.course import rebuild_figures
 
     if not Path("notebooks").is_dir():
         raise LooplabError("Run this in a checkout of Looplab, beside its folder `notebooks`.")
-    if not options.notebooks:
-        return rebuild_figures(Path("notebooks"), Path("figures"))
-    for path in sorted(Path("notebooks").glob("*.ipynb")):
-        print(path.name, flush=True)
-        refresh(path, {"LOOPLAB_FIGURES": os.path.abspath("figures")})
+    home = options.afresh or Path()
+    if options.afresh:
+        from toolkit.experiments.rebuilding import record_all, start_afresh
+
+        start_afresh(home)
+        record_all("", math.inf)
+    outputs = home / "notebooks" if options.afresh or options.notebooks else None
+    rebuild_figures(Path("notebooks"), home / "figures", outputs)
 
 
 def train(words: Sequence[str]) -> int:

@@ -14,13 +14,13 @@ from IPython.core.formatters import DisplayFormatter
 import toolkit as tk
 from toolkit.core.space import Space
 from toolkit.core.task import Trial
-from toolkit.viz import plots, style
+from toolkit.viz import charts, plots, style
 
 MATHS = r"$\nonsense^$"
 SAVE = """
 import sys
-from toolkit.viz import plots, style
-style.save_figure(plots.bars({"a": 1.0}), "bars")
+from toolkit.viz import charts, plots, style
+style.save_figure(charts.bars({"a": 1.0}), "bars")
 assert "matplotlib.pyplot" not in sys.modules
 """
 
@@ -79,14 +79,14 @@ def test_ranks_and_landscape():
 
 
 def test_bars_importance_and_heatmap():
-    ax = drawn(plots.bars({MATHS: 2, "b": math.inf}, intervals={MATHS: (1, 3)}, reference={MATHS: 1}, label=MATHS))
+    ax = drawn(charts.bars({MATHS: 2, "b": math.inf}, intervals={MATHS: (1, 3)}, reference={MATHS: 1}, label=MATHS))
     assert [text.get_text() for text in ax.texts[:2]] == ["2", "n/a"]
     ax = plots.importance(SimpleNamespace(importances=np.array([[1, 1], [5, 7], [2, 4]])), list("abc"), top=2)
     assert [(t.get_text(), bar.get_width()) for t, bar in zip(ax.get_yticklabels(), ax.patches, strict=True)] == [
         ("b", 6),
         ("c", 3),
     ]
-    ax = drawn(plots.heatmap(pd.DataFrame([[0.5, math.nan]], [MATHS], ["a", MATHS]), label=MATHS))
+    ax = drawn(charts.heatmap(pd.DataFrame([[0.5, math.nan]], [MATHS], ["a", MATHS]), label=MATHS))
     assert [text.get_text() for text in ax.texts] == ["0.50"]
 
 
@@ -98,8 +98,8 @@ def test_bars_importance_and_heatmap():
         lambda: plots.landscape(record(1), "y", "z"),
         lambda: plots.landscape(record(math.inf), MATHS, "y"),
         lambda: plots.importance([1, 2]),
-        lambda: plots.bars({}),
-        lambda: plots.heatmap([1, 2]),
+        lambda: charts.bars({}),
+        lambda: charts.heatmap([1, 2]),
         lambda: style.save_figure(style.figure(), "../a"),
     ],
 )
@@ -121,7 +121,7 @@ def test_figures_and_axes_show_in_a_notebook():
 def test_figures_are_saved_only_on_request_and_reproducibly(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("LOOPLAB_FIGURES", raising=False)
-    ax = plots.bars({"a": 1.0})
+    ax = charts.bars({"a": 1.0})
     assert style.save_figure(ax, "bars") is ax.figure
     assert not list(tmp_path.iterdir())
     subprocess.run([sys.executable, "-c", SAVE], env=os.environ | {"LOOPLAB_FIGURES": "other"}, check=True)

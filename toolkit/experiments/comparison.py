@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from toolkit.core.errors import LooplabError
+from toolkit.core.task import Record
 from toolkit.experiments.statistics import Floats, mean_interval
 from toolkit.store.files import PathLike, read_text, write_text
 
@@ -48,6 +49,18 @@ class Comparison:
 
     curves: tuple[Curve, ...]
     settings: dict[str, Any]
+
+    @classmethod
+    def of_runs(cls, task: str, runs: Mapping[str, Sequence[Record]]) -> Comparison:
+        """Finished live runs of one task, by searcher. They pair up by their places, and are cut to the shortest."""
+        trials, curves = min(len(run.trials) for listed in runs.values() for run in listed), []
+        for searcher, listed in runs.items():
+            for seed, run in enumerate(listed):
+                seconds, elapsed = zip(*((t.seconds, t.elapsed) for t in run.trials[:trials]), strict=True)
+                curves.append(Curve(task, searcher, seed, seconds, tuple(np.diff([0, *elapsed]).tolist())))
+        settings = {"trials": trials, "seconds": None, "patience": None, "seeds": sorted({c.seed for c in curves})}
+        facts = {"searchers": {name: name for name in runs}, "tasks": {task: {"replay": False, "optimum": None}}}
+        return cls(tuple(curves), settings | facts | {"versions": {}})
 
     @property
     def tasks(self) -> list[str]:

@@ -29,18 +29,22 @@ def execute(path: Path, environment: Mapping[str, str] | None = None, *, answers
     return notebook
 
 
-def refresh(path: Path, environment: Mapping[str, str] | None = None) -> None:
+def refresh(path: Path, environment: Mapping[str, str] | None = None, output: Path | None = None) -> None:
     """Run a notebook and keep its outputs, less the progress bars and widgets, which show nothing in a file."""
     notebook = execute(path, environment)
     for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
         cell.outputs = [o for o in cell.outputs if "application/vnd.jupyter.widget-view+json" not in o.get("data", {})]
     notebook.metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
-    nbformat.write(nbformat.from_dict(notebook), path)
+    nbformat.write(nbformat.from_dict(notebook), output or path)
 
 
-def rebuild_figures(notebooks: Path, figures: Path) -> None:
-    """Run every notebook that saves a figure. Saved figures come from recorded data only."""
+def rebuild_figures(notebooks: Path, figures: Path, outputs: Path | None = None) -> None:
+    """Run every notebook that saves a figure; or run all in full, and keep them in the folder `outputs`."""
+    environment = {"LOOPLAB_FIGURES": str(figures.resolve())}
     for path in sorted(notebooks.glob("*.ipynb")):
-        if "save_figure" in path.read_text("utf-8"):
-            print(path.name, flush=True)
-            execute(path, {"LOOPLAB_FIGURES": str(figures.resolve()), "LOOPLAB_QUICK": "1"})
+        print(path.name, flush=True)
+        if outputs:
+            outputs.mkdir(exist_ok=True)
+            refresh(path, environment, outputs / path.name)
+        elif "save_figure" in path.read_text("utf-8"):
+            execute(path, environment | {"LOOPLAB_QUICK": "1"})

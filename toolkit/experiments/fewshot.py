@@ -17,6 +17,7 @@ import numpy as np
 
 from toolkit.core.space import Config
 from toolkit.core.task import Trial
+from toolkit.experiments.recipes import LANES
 from toolkit.experiments.recorder import Recipe, record
 from toolkit.features import tokens
 from toolkit.loops.schedules import ScheduleSpace
@@ -24,16 +25,16 @@ from toolkit.measuring.live import START_SECONDS, KernelMeasurer, KernelTask
 from toolkit.measuring.messages import Build
 from toolkit.store.datasets import Dataset, load_dataset, read_json, write_json
 
-SOURCES = {"three_mm": (40, 64, 112), "syr2k": (48, 80, 160), "heat_3d": (20, 36, 60)}
-TARGETS = {"three_mm": (88, 160), "syr2k": (112, 240), "heat_3d": (46, 84)}  # one within the sources, one beyond
+SOURCES = {"three_mm": (40, 64, 112), "syr2k": (48, 80, 160), "heat_3d": (36, 46, 64)}
+TARGETS = {"three_mm": (88, 160), "syr2k": (112, 240), "heat_3d": (54, 80)}  # one within the sources, one beyond
 SOURCE_TRIALS = 200
 WIDTH = 4  # configurations asked for at once, as by a live search on two cores
 
 # The spaces are cut down to values that compile quickly, and until a target can be timed whole in two minutes.
 _WHOLE = {"jam": "i", "tile_order": "i,j,k"} | dict.fromkeys(("tile_i", "tile_j", "tile_k", "block_i", "block_j"), 0)
 _TILES = _WHOLE | {"vectors": [1, 2, 4], "rows": [1, 2, 4, 6], "pack_a": "no", "pack_b": ["no", "panel"]}
-_FIRST = _TILES | {"vector": ["i", "j", "k"], "unroll": 1}
-_LAST = _WHOLE | {"order": "j,i", "vector": "j", "lanes": 16, "vectors": [2, 4], "rows": [2, 6], "unroll": 1}
+_FIRST = _TILES | {"vector": ["j", "k"], "unroll": 1}
+_LAST = _WHOLE | {"order": "j,i", "vector": "j", "lanes": LANES, "vectors": [2, 4], "rows": [2, 6], "unroll": 1}
 KNOBS: dict[str, dict[str, Any]] = {
     "three_mm": {f"nest1_{name}": values for name, values in _FIRST.items()}
     | {f"nest2_{name}": values for name, values in (_LAST | {"pack_left": "no", "pack_right": "panel"}).items()},
@@ -41,6 +42,7 @@ KNOBS: dict[str, dict[str, Any]] = {
     "heat_3d": {
         "order": ["i,j,k", "i,k,j", "j,i,k"], "vector": "k", "vectors": [1, 2, 3, 4], "jam": ["i", "j"],
         "rows": [1, 2, 3, 4, 6], "tile_order": "i,j,k", "tile_i": [8, 0], "tile_j": [4, 8, 0], "tile_k": 0,
+        "block_i": 0, "block_j": 0, "block_k": 0,
     },
 }  # fmt: skip
 
@@ -84,8 +86,7 @@ def recipes() -> list[TokenRecipe]:
         for n in SOURCES[template] + TARGETS[template]:
             sizes = {"n": n} | {"syr2k": {"m": 3 * n // 4}, "heat_3d": {"steps": 1}}.get(template, {})
             trials = SOURCE_TRIALS if n in SOURCES[template] else None
-            restrict = knobs | ({"tile_i": 0} if template == "heat_3d" and not trials else {})
-            found.append(TokenRecipe(f"fewshot/{template}-{n}", template, sizes, trials=trials, restrict=restrict))
+            found.append(TokenRecipe(f"fewshot/{template}-{n}", template, sizes, trials=trials, restrict=knobs))
     return found
 
 

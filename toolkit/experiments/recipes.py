@@ -9,7 +9,7 @@ import time
 from typing import Any
 
 from toolkit.experiments.recorder import Recipe, record
-from toolkit.loops.target import AVX2
+from toolkit.loops.target import AVX2, host
 from toolkit.search.guided import Guided
 from toolkit.search.random import Random
 
@@ -45,13 +45,14 @@ CORPUS_SHAPES: dict[str, list[dict[str, int]]] = {
     "nbody": [{"n": 256}, {"n": 700}],
 }
 CORPUS_TRIALS, CORPUS_RANDOM = 96, 32
+LANES = host().vector_bytes // 4
 UNTILED: dict[str, Any] = {"block_i": 0, "block_j": 0}
 
 SPACES = [
     Recipe(
         "spaces/matmul", "matmul", {"m": 192, "n": 384, "k": 256},
         restrict=UNTILED | {
-            "vector": "j", "lanes": 16, "jam": "i", "vectors": [1, 2, 3, 4], "rows": [1, 2, 3, 4, 6, 8, 12],
+            "vector": "j", "lanes": LANES, "jam": "i", "vectors": [1, 2, 3, 4], "rows": [1, 2, 3, 4, 6, 8, 12],
             "unroll": [1, 4], "tile_order": "k,j,i", "tile_i": 0, "tile_j": [192, 0], "tile_k": [16, 64, 0],
             "pack_a": ["no", "panel"], "pack_b": ["no", "panel"],
         },
@@ -59,7 +60,7 @@ SPACES = [
     Recipe(
         "spaces/convolution", "convolution", {"channels": 32, "filters": 32, "size": 32},
         restrict={
-            "order": ["n,f,y,x", "n,f,x,y", "n,y,f,x", "n,y,x,f", "n,x,y,f"], "vector": ["f", "x"], "lanes": [8, 16],
+            "order": ["n,f,y,x", "n,f,x,y", "n,y,f,x", "n,y,x,f"], "vector": ["f", "x"], "lanes": [LANES // 2, LANES],
             "vectors": [1, 2], "jam": ["f", "y", "x"], "rows": [1, 2, 4, 8], "unroll": [1, 4],
             "tile_order": "n,c,f,y,x", "tile_f": 0, "tile_y": 0, "tile_x": 0, "tile_c": [8, 0],
             "pack_image": "no", "pack_weights": ["no", "panel"],

@@ -59,7 +59,9 @@ class Recipe:
 def template_task(about: dict[str, Any]) -> KernelTask:
     """The live task that a shard's header describes."""
     template = TEMPLATES[about["template"]]
-    return template.task(*template.example(dtype=about["dtype"], **about["sizes"]))
+    task = template.task(*template.example(dtype=about["dtype"], **about["sizes"]))
+    task.thorough = True
+    return task
 
 
 class Everything:
@@ -97,8 +99,8 @@ def record(recipe: Recipe, until: float = float("inf")) -> bool:
                 for trial in search:
                     trials.append(trial)
             if not late() or len(trials) == recipe.trials:
-                again = measurer.measure([trial.config for trial in trials[: REPEATS * (not recipe.trials)]])
-                repeats = [trial.seconds if trial.ok else None for trial in again] if not recipe.trials else []
+                again = [] if recipe.trials else measurer.measure([trial.config for trial in trials[:REPEATS]])
+                repeats = [trial.seconds if trial.ok else None for trial in again]
                 about |= {"complete": True, "repeats": repeats}
         finally:
             write_shard(recipe.path, about, task.space, trials)

@@ -15,7 +15,8 @@ from toolkit.heuristic.policy import COUNTS, Floats, Policy
 from toolkit.heuristic.table import Timings
 from toolkit.heuristic.training import ITERATIONS, Training
 
-Ints, Mask = NDArray[np.int64], NDArray[np.bool_]
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 FOLDS = 5
 
 

@@ -33,7 +33,7 @@ COUNTS = (
 HIDDEN = (48, 24)
 STEP, DECAY, BORROWED = 0.01, 0.002, 0.1  # Adam's step size, weight decay, and the share of counts made noisy
 ODDS = 3.0  # an action must be so many times as probable as the default to replace it
-SHIPPED = {"AVX-512": "avx512", "AVX2": "avx2"}
+POLICIES, SHIPPED = Path(__file__).with_name("policies"), {"AVX-512": "avx512", "AVX2": "avx2"}
 
 
 def softmax(scores: Floats) -> Floats:
@@ -106,7 +106,7 @@ class Policy:
         """Atomically, since a compiler may be reading it."""
         layers: dict[str, Any] = {f"layer{n}": layer.astype(np.float32) for n, layer in enumerate(self.layers)}
         words = {"counts": "|".join(COUNTS), "actions": "|".join(NAMES[number] for number in self.actions)}
-        fields = layers | words | {"format": FORMAT, "instructions": self.instructions, "limits": self.limits}
+        fields: dict[str, Any] = {**layers, **words, "format": FORMAT, "instructions": self.instructions, "limits": self.limits}
         with open(draft := f"{path}.draft", "wb") as file:
             np.savez_compressed(file, **fields)
         os.replace(draft, path)
@@ -131,4 +131,4 @@ class Policy:
 def shipped(instructions: str) -> Policy | None:
     """The policy that comes with Looplab for this instruction set, if there is one."""
     name = SHIPPED.get(instructions)
-    return Policy.load(Path(__file__).parent / "policies" / f"{name}.npz") if name else None
+    return Policy.load(POLICIES / f"{name}.npz") if name else None

@@ -36,7 +36,8 @@ class GuardedModule(Module):
 def read(function: Any, definition: Any, types: Sequence[Any], flags: Any) -> Program:
     """The nests that may be rearranged under numba's `flags` with no change in results or errors."""
     fastmath = flags.fastmath.flags if flags.fastmath else set()
-    source = capture(function, *definition, {})
+    tree, lines = definition
+    source = capture(function, tree, lines, {})
     if source.tree.args.vararg:
         raise LooplabError("it takes *arguments")
     # An inlined helper comes under its caller's rules, so it must not have asked for others.

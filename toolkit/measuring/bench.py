@@ -13,11 +13,13 @@ import numpy as np
 from toolkit.loops.inference import short_error
 from toolkit.loops.loading import CompiledNest, fill, load_function
 from toolkit.measuring.arguments import Arguments
+from toolkit.measuring.calm import Probe
 from toolkit.measuring.messages import Build, Outcome, Setup
 from toolkit.measuring.verify import Verifier
 
 WINDOW = 0.008  # a candidate is called again and again for this long, and its fastest call counts
-FINAL_WINDOW, FINAL_ROUNDS = 0.008, 9
+BURST, FINAL_ROUNDS = 0.001, 9
+WAIT, LONG_WAIT = 0.03, 0.3  # for a calm moment: of a candidate within twice the best, and of any in a recording
 HOPELESS, BRIEF = 4, 0.004  # over so many times the best, and over so many seconds, one call is enough
 
 
@@ -26,6 +28,7 @@ class Bench:
         self.setup, self.arguments = setup, Arguments(setup.snapshot)
         self.nests: dict[str, CompiledNest] = {}
         self.drifts: bool | None = None
+        self.probe = Probe()
         if "parallel" in setup.written or setup.threads > 1:
             numba.set_num_threads(setup.threads)
         self.signature = tuple(map(numba.typeof, self.arguments.values))
@@ -69,12 +72,22 @@ class Bench:
             if fault:
                 return Outcome("wrong", message=fault)
             self.arguments.restore(given.contents)
-            return Outcome("ok", min(first, self.fastest(function, WINDOW, calls=1 + (first < 1.5 * best))))
+            wait = LONG_WAIT if self.setup.thorough else WAIT * (first < 2 * best + BURST)
+            return Outcome("ok", min(first, self.steady(function, wait, calls=1 + (first < 1.5 * best))))
         except Exception as error:
             return Outcome("error", message=f"{type(error).__name__}: {error}")
 
-    def fastest(self, function: Callable[..., Any], window: float, calls: int = 1) -> float:
-        """The fastest of the calls that fit in the window. A kernel that updates its arguments starts each afresh."""
+    def steady(self, function: Callable[..., Any], wait: float, calls: int = 1) -> float:
+        """The fastest call in the window, which grows by up to `wait` until the core was calm around a call."""
+        best, calm, undisturbed, end = np.inf, self.probe.calm(), False, time.perf_counter() + WINDOW
+        while calls > 0 or time.perf_counter() < end + wait * (not undisturbed):
+            best, calls = min(best, self.fastest(function)), calls - 1
+            before, calm = calm, self.probe.calm()
+            undisturbed |= before and calm
+        return best
+
+    def fastest(self, function: Callable[..., Any]) -> float:
+        """The fastest in a burst of calls. A kernel that updates its arguments starts each afresh."""
         arguments, verifier, clock = self.arguments, self.verifier, time.perf_counter
         given = verifier.cases[0].contents
         if self.drifts is None:
@@ -83,13 +96,13 @@ class Bench:
             once = arguments.contents()
             function(*arguments.values)
             self.drifts = not all(map(np.array_equal, once, arguments.blocks))
-        best, deadline = np.inf, clock() + window
-        while calls > 0 or clock() < deadline:
+        best, deadline = np.inf, clock() + BURST
+        while best == np.inf or clock() < deadline:
             if self.drifts:
                 arguments.restore(given, verifier.written)
             values, start = arguments.values, clock()
             function(*values)
-            best, calls = min(best, clock() - start), calls - 1
+            best = min(best, clock() - start)
         return best
 
     def once(self, build: Build) -> float:
@@ -100,5 +113,5 @@ class Bench:
         self.arguments.restore(self.verifier.cases[0].contents)
         deadline, rounds = time.perf_counter() + seconds, list[list[float]]()
         while not rounds or (len(rounds) < FINAL_ROUNDS and time.perf_counter() < deadline):
-            rounds.append([self.fastest(self.ready(build), FINAL_WINDOW) for build in builds])
+            rounds.append([self.steady(self.ready(build), WAIT / 2) for build in builds])
         return [statistics.median(times) for times in zip(*rounds, strict=True)]

@@ -36,6 +36,7 @@ class KernelTask(Task):
     """Made by `kernel.task(*arguments)`."""
 
     space: ScheduleSpace
+    thorough = False  # for a recording, whose slow trials matter too
 
     def __init__(self, kernel: Any, program: Program, snapshot: Snapshot, shapes: list[Any], threads: int) -> None:
         self.kernel, self.program, self.snapshot, self.shapes = kernel, program, snapshot, shapes
@@ -135,6 +136,7 @@ class KernelTask(Task):
             randomise="while " not in source.text,  # on other data such a loop might never end
             seeded="random" in source.text,
             threads=self.threads,
+            thorough=self.thorough,
         )
 
     def measurer(self) -> KernelMeasurer:

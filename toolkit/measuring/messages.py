@@ -23,6 +23,7 @@ class Setup:
     randomise: bool
     seeded: bool
     threads: int
+    thorough: bool = False  # wait longer for a calm core
 
 
 @dataclass(frozen=True)

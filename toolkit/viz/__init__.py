@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
-    **dict.fromkeys(("bars", "convergence", "heatmap", "importance", "landscape", "ranks"), "plots"),
+    **dict.fromkeys(("bars", "estimates", "lines", "heatmap"), "charts"),
+    **dict.fromkeys(("convergence", "importance", "landscape", "ranks"), "plots"),
     **dict.fromkeys(("figure", "save_figure"), "style"),
     **dict.fromkeys(("roofline", "tiles"), "schedules"),
     **dict.fromkeys(("belief", "race", "search_path"), "searches"),

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 
 from toolkit.core.task import Record, Trial
 from toolkit.models import metrics
-from toolkit.viz.plots import _references, _time_ticks, _wrapped, landscape
-from toolkit.viz.style import INK, RED, colours, figure, label_line
+from toolkit.viz.plots import landscape
+from toolkit.viz.style import INK, RED, colours, draw_references, figure, label_line, time_ticks, wrapped
 
 YOU = "You"
 TRAIL = 6  # the latest trials of a path are joined by a line
@@ -39,13 +39,13 @@ def race(
         if np.isfinite(best).any():
             marker = "o" if name == YOU or len(best) == 1 else ""
             ax.plot(np.arange(1, len(best) + 1), best, drawstyle="steps-post", color=colour, marker=marker, ms=4)
-            label_line(ax, best[-1], _wrapped(name), colour)
+            label_line(ax, best[-1], wrapped(name), colour)
             lowest.append(best[-1])
     timed = min(lowest, default=0) > 0
     ax.set(xlabel="Trials", ylabel="Best time so far" if timed else "Best cost", yscale="log" if timed else "linear")
-    _references(ax, reference or {})
+    draw_references(ax, reference or {})
     if timed:
-        _time_ticks(ax.yaxis, *ax.get_ylim())
+        time_ticks(ax.yaxis, *ax.get_ylim())
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     ax.set_xlim(left=0)
     return ax

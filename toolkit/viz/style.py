@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import io
 import os
+import textwrap
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.text import Annotation, Text
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator
 from matplotlib.transforms import Affine2D, Transform
 
 from toolkit.core.errors import LooplabError
@@ -100,6 +102,27 @@ def _family(name: str) -> str:
 def plain(text: object) -> str:
     """Text that matplotlib shows as it is, and never reads as mathematics."""
     return str(text).replace("$", r"\$")
+
+
+def draw_references(ax: Axes, levels: Mapping[str, float]) -> None:
+    for name, level in levels.items():
+        ax.axhline(level, color=INK, linestyle="--", linewidth=0.8)
+        ax.update_datalim([(0, level)], updatex=False)
+        label_line(ax, level, wrapped(name))
+    ax.autoscale_view()
+
+
+def time_ticks(axis: Any, low: float, high: float) -> None:
+    if high / low < 6:
+        axis.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10]))
+    else:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 300 else (1,)))
+    axis.set_major_formatter(EngFormatter(unit="s"))
+    axis.set_minor_locator(NullLocator())
+
+
+def wrapped(name: str) -> str:
+    return textwrap.fill(name, 22, max_lines=2, placeholder="...")
 
 
 def label_line(ax: Axes, y: float, text: str, colour: str = INK) -> None:

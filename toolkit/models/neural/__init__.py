@@ -18,5 +18,5 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if not available():
-        raise LooplabError(f'{name} needs JAX, Optax and Equinox. Install them with: pip install "looplab[neural]"')
+        raise LooplabError(f'{name} needs JAX, Optax and Equinox. In the checkout, run: pip install ".[neural]"')
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -93,7 +93,7 @@ class Attempts:
             self._note(WRITTEN, once)
         if self.live and self.numpy and NUMPY not in self.baselines:
             function = _ByValue(self.numpy)
-            self._note(NUMPY, self.pool.ask(2 * BASELINE_SECONDS, "fastest", function, BASELINE_WINDOW, 2))
+            self._note(NUMPY, self.pool.ask(2 * BASELINE_SECONDS, "steady", function, BASELINE_WINDOW, 2))
 
     def _note(self, name: str, answer: Any) -> None:
         timed = isinstance(answer, float)

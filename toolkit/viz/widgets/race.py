@@ -108,7 +108,8 @@ class Race(Searching):
         tied = max(own, bests[rival]) <= (TIE if is_kernel(self.task) else 1) * min(own, bests[rival])
         standing = "are level with" if tied else "beat" if own < bests[rival] else "trail"
         times = f"{parts.cost(self.task, own)} against {parts.cost(self.task, bests[rival])}"
-        return f"After {count} {'try' if count == 1 else 'tries'} each, you {standing} the best searcher, {rival}: {times}."
+        tries = "1 try" if count == 1 else f"{count} tries"
+        return f"After {tries} each, you {standing} the best searcher, {rival}: {times}."
 
     def draw(self) -> None:
         entrants = {name: trials for name, trials in self.entrants.items() if trials}
