@@ -15,7 +15,7 @@ from toolkit.core.errors import LooplabError
 from toolkit.heuristic.actions import ACTIONS
 from toolkit.heuristic.policy import Policy, State
 from toolkit.heuristic.state import read_state
-from toolkit.loops.capture import definition
+from toolkit.loops.definitions import definition
 from toolkit.loops.runtime.hints import hintable_passes
 
 

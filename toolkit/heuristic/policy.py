@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import itertools
 import os
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from toolkit.core.errors import LooplabError
 from toolkit.heuristic.actions import EVERY, NAMES
+from toolkit.store.files import write_whole
 
 State = tuple[int, ...]
 Floats = NDArray[np.float64]
@@ -104,12 +106,11 @@ class Policy:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Atomically, since a compiler may be reading it."""
-        layers: dict[str, Any] = {f"layer{n}": layer.astype(np.float32) for n, layer in enumerate(self.layers)}
+        layers = {f"layer{n}": layer.astype(np.float32) for n, layer in enumerate(self.layers)}
         words = {"counts": "|".join(COUNTS), "actions": "|".join(NAMES[number] for number in self.actions)}
-        fields: dict[str, Any] = {**layers, **words, "format": FORMAT, "instructions": self.instructions, "limits": self.limits}
-        with open(draft := f"{path}.draft", "wb") as file:
-            np.savez_compressed(file, **fields)
-        os.replace(draft, path)
+        about = {"format": FORMAT, "instructions": self.instructions, "limits": self.limits}
+        np.savez_compressed(archive := io.BytesIO(), **dict[str, Any](layers) | words | about)
+        write_whole(Path(path), archive.getvalue())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Policy:

@@ -42,7 +42,7 @@ def read(function: Any, definition: Any, types: Sequence[Any], flags: Any) -> Pr
         raise LooplabError("it takes *arguments")
     # An inlined helper comes under its caller's rules, so it must not have asked for others.
     own = {name: getattr(vars(load_module(source.preamble))[name], "targetoptions", {}) for name in source.helpers}
-    alike = [n for n, o in own.items() if not o.get("boundscheck") and o.get("fastmath") in (None, "fast" in fastmath)]
+    alike = [n for n, o in own.items() if o.get("fastmath") in (None, "fast" in fastmath)]
     models = {flags.error_model, *(own[name].get("error_model") for name in alike)}
     options = {
         "fastmath": fastmath,

@@ -7,7 +7,6 @@ import base64
 import builtins
 import copy
 import enum
-import inspect
 import math
 import symtable
 import sys
@@ -22,6 +21,8 @@ from numba.core.dispatcher import Dispatcher
 from numba.core.registry import cpu_target
 
 from toolkit.core.errors import LooplabError
+from toolkit.loops.definitions import definition
+from toolkit.loops.loading import UNFROZEN
 from toolkit.loops.tree import Names
 
 LIBRARIES = {"numpy", "numba", "scipy", *sys.stdlib_module_names} - {"__main__"}
@@ -50,30 +51,6 @@ class Source:
         return f"{self.preamble}\n\n\n{ast.unparse(self.tree)}\n"
 
 
-def definition(function: Any) -> tuple[ast.FunctionDef, dict[int, str]]:
-    """A function's syntax tree and its lines by number. Call this early: a notebook's cell may change."""
-    name = getattr(function, "__name__", repr(function))
-    if not isinstance(function, types.FunctionType) or name == "<lambda>":
-        raise LooplabError(f"A kernel must be a function written with `def`, or numba's njit of one; {name} is not.")
-    try:
-        lines, first = inspect.getsourcelines(function.__code__)
-        indented = lines[0][0].isspace()
-        tree: Any = ast.parse("if 1:\n" * indented + "".join(lines)).body[0]
-        tree = ast.increment_lineno(tree.body[0] if indented else tree, first - 1 - indented)
-        if not isinstance(tree, ast.FunctionDef) or tree.name != function.__code__.co_name:
-            raise OSError("its file has changed since it was imported")
-    except (OSError, SyntaxError) as error:
-        raise LooplabError(
-            f"The source of {name} cannot be found ({error}). Define it in a file or in a notebook's cell, not at "
-            "the plain Python prompt, with `python -c` or with exec."
-        ) from None
-    tree.decorator_list, tree.returns = [], None
-    for parameter in ast.walk(tree.args):
-        if isinstance(parameter, ast.arg):
-            parameter.annotation = None
-    return tree, dict(enumerate((line.strip() for line in lines), first))
-
-
 def jit_options(dispatcher: Any) -> dict[str, Any]:
     options = {k: v for k, v in dispatcher.targetoptions.items() if k not in IGNORED_OPTIONS and v is not None}
     return options | ({"locals": dispatcher.locals} if dispatcher.locals else {})
@@ -85,7 +62,7 @@ def capture(function: Any, tree: ast.FunctionDef, lines: dict[int, str], options
     main = captor.closed(function, tree)
     strict = {name: value for name, value in options.items() if name in ("error_model", "locals")}
     keywords = captor.keywords(options), captor.keywords(strict | {"boundscheck": True})
-    preamble = "\n".join([*sorted(captor.imports), *[""] * bool(captor.definitions), *captor.definitions]).rstrip()
+    preamble = "\n".join([*sorted(set(captor.imports)), *[""] * bool(captor.definitions), *captor.definitions]).rstrip()
     return Source(main, lines, preamble, captor.helpers, *keywords, frozenset(captor.names.taken), captor.numba)
 
 
@@ -147,17 +124,19 @@ class Captor:
 
     def define(self, wanted: str, value: Any) -> str:
         key = (wanted, id(value))
-        if key in self.known:
+        if key in self.known and self.known[key][0] not in self.local_names:
             return self.known[key][0]
         self.names.taken |= self.local_names
         name = self.names.fresh(wanted)
         self.known[key] = name, value  # holding the value keeps its id from being reused
         if isinstance(value, types.ModuleType):
             self.imports.append(f"import {value.__name__}" + f" as {name}" * (name != value.__name__))
+            self.imports += [UNFROZEN] * (value.__name__.split(".")[0] not in LIBRARIES)
         elif hasattr(value, "py_func") and (isinstance(value, Dispatcher) or hasattr(value, "task")):
             fixed = [] if getattr(value, "_can_compile", True) else [self.literal(value.nopython_signatures)]
             arguments = ", ".join(filter(None, [*fixed, self.keywords(jit_options(value))]))
-            self.helper(name, value.py_func, f"njit({arguments})", inline=not fixed and not value.locals)
+            own_rules = value.locals or value.targetoptions.get("boundscheck") or getattr(value, "exact", False)
+            self.helper(name, value.py_func, f"njit({arguments})", inline=not fixed and not own_rules)
         elif isinstance(value, types.FunctionType) and value.__module__.split(".")[0] not in LIBRARIES:
             self.plain_function(name, value)
         else:
@@ -204,9 +183,11 @@ class Captor:
             return f"{self.define('np', np)}.{value.dtype.name}({self.literal(value.item())})"
         if kind is np.ndarray and value.dtype.kind in "biuf" and 0 < value.size <= 256 and value.flags.c_contiguous:
             return f"{self.define('np', np)}.array({self.literal(value.tolist())}, '{value.dtype.name}')"
-        module, name = getattr(value, "__module__", None) or "numpy", getattr(value, "__name__", "")
-        if module != "__main__" and getattr(sys.modules.get(module), name, None) is value:
-            return f"{self.define(module.rpartition('.')[2], sys.modules[module])}.{name}"
+        name = getattr(value, "__name__", "")
+        for module in (getattr(value, "__module__", None), "numpy", "numpy.random", "random"):
+            if module and module != "__main__" and getattr(sys.modules.get(module), name, None) is value:
+                return f"{self.define(module.rpartition('.')[2], sys.modules[module])}.{name}"
+        self.imports += [UNFROZEN] * (not isinstance(value, np.ndarray | np.generic | np.dtype | complex))
         try:
             encoded = base64.b85encode(numba.cloudpickle.dumps(value))
         except Exception as error:

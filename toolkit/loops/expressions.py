@@ -14,8 +14,9 @@ from numba.core import types
 from numba.core.registry import cpu_target
 
 from toolkit.loops.runtime.elementary import INSTRUCTIONS, LIBRARY
+from toolkit.loops.runtime.linking import numba_type
 from toolkit.loops.runtime.values import KINDS
-from toolkit.loops.tree import Affine, Const, Expr, Op, cast
+from toolkit.loops.tree import Affine, Const, Expr, Load, Op, Var, cast, subexpressions
 
 OPERATORS: dict[str, Any] = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "//": operator.floordiv,
@@ -28,7 +29,7 @@ FUNCTIONS: dict[Any, str] = {abs: "abs", math.fabs: "abs", np.abs: "abs", np.fab
 for _name in INSTRUCTIONS | LIBRARY:
     _spellings = [(math, _name), (np, _name), (np, f"arc{_name[1:]}")]
     FUNCTIONS |= {getattr(module, n): _name for module, n in _spellings[: 2 + (_name[0] == "a")] if hasattr(module, n)}
-TRUE, FALSE = Const("bool", "True"), Const("bool", "False")
+MIXED = "a constant test chooses between values of different types, and numba may drop one; give them one type"
 
 
 class Unsupported(Exception):
@@ -40,10 +41,6 @@ def kind_of(numba_type: Any) -> str:
     if kind not in KINDS:
         raise Unsupported(f"values of type {kind} are not scheduled, only booleans, integers and real floats")
     return kind
-
-
-def numba_type(kind: str) -> Any:
-    return getattr(types, kind.replace("bool", "boolean"))
 
 
 def unified(kinds: Sequence[str]) -> str:
@@ -131,7 +128,12 @@ def unary(op: ast.unaryop, operand: Expr) -> Expr:
     (value,), kind = signature(function, [operand])
     if isinstance(value, Affine) and name == "neg":
         return value * -1
-    return Op(kind, name, (cast(value, kind),)) if name else cast(value, kind)
+    value = cast(value, kind) if value.kind == "bool" else value  # numba widens other integers only afterwards
+    return cast(Op(value.kind, name, (value,)) if name else value, kind)
+
+
+def is_constant(expr: Expr) -> bool:
+    return not any(isinstance(part, Var | Load) or getattr(part, "terms", ()) for part in subexpressions(expr))
 
 
 def select(test: Expr, yes: Expr, no: Expr) -> Expr:
@@ -165,6 +167,10 @@ def call(function: Any, arguments: Sequence[Expr]) -> Expr:
         shown = getattr(function, "__name__", "this function")
         raise Unsupported(f"a call of {shown} has no vector form; write it as a loop over scalars, or move it out")
     given, kind = signature(function, arguments)
-    if name != "abs" and not is_float(kind):  # math.floor and its kin give integers
+    if function is math.pow and not is_float(given[1].kind):
+        return power(cast(given[0], kind), arguments[1], given[1])
+    if name != "abs" and not is_float(kind):
+        if name not in ("floor", "ceil", "trunc", "rint"):
+            raise Unsupported(f"{function.__name__} of integers has no vector form; use an operator, or floats")
         return cast(Op(given[0].kind, name, tuple(given)) if is_float(given[0].kind) else given[0], kind)
     return Op(kind, name, tuple(cast(value, kind) for value in given))

@@ -8,19 +8,19 @@ from typing import Any
 
 import numba
 
-from toolkit.loops.expressions import Unsupported, numba_type, unified
+from toolkit.loops.expressions import MIXED, Unsupported, unified
 from toolkit.loops.inference import variable_types
+from toolkit.loops.runtime.linking import numba_type
 from toolkit.loops.scopes import Scope, View
-from toolkit.loops.tree import Assign, Expr, Var, cast
+from toolkit.loops.tree import Assign, Expr, Store, Var, cast, walk
 
 
 def inline(reader: Any, name: str, nodes: Sequence[ast.expr], stores: bool) -> Any:
     """Append the helper's statements to the reader's, and return its result. Only a bare call `stores`."""
     tree, arguments = reader.helpers[name], [reader.kept(reader.value(node)) for node in nodes]
     parameters = [parameter.arg for parameter in tree.args.posonlyargs + tree.args.args]
-    writes = any(isinstance(n, ast.Subscript) and isinstance(n.ctx, ast.Store) for n in ast.walk(tree))
-    if name in reader.calling or len(parameters) != len(arguments) or (writes and not stores):
-        raise Unsupported(f"{name} cannot be inlined: it is recursive, omits arguments, or both writes and returns")
+    if name in reader.calling or len(parameters) != len(arguments):
+        raise Unsupported(f"{name} cannot be inlined: it is recursive, or omits arguments")
     given = [
         a.type.copy(ndim=a.indices.count(None), layout="A") if isinstance(a, View) else numba_type(a.kind)
         for a in arguments
@@ -42,6 +42,8 @@ def inline(reader: Any, name: str, nodes: Sequence[ast.expr], stores: bool) -> A
         reader.statements([*tree.body, ast.Return(None)])
     reader.calling.pop()
     reader.scope = caller
+    if not stores and any(isinstance(statement, Store) for statement, _ in walk(tuple(body))):
+        raise Unsupported(f"{name} cannot be inlined: it both writes to an array and returns a value")
     result = None if stores else results(reader, name, scope)
     reader.out += body
     return result
@@ -52,6 +54,8 @@ def results(reader: Any, name: str, scope: Scope) -> Any:
     rows = [value if isinstance(value, list) else [value] for _, value in scope.returns]
     if len(set(map(len, rows))) != 1 or not all(isinstance(value, Expr) for row in rows for value in row):
         raise Unsupported(f"{name} cannot be inlined: it does not always return numbers")
+    if scope.pruned and len({tuple(value.kind for value in row) for row in rows}) > 1:
+        raise Unsupported(f"in {name}, {MIXED}")
     kinds = [unified([value.kind for value in column]) for column in zip(*rows, strict=True)]
     variables = [Var(kind, reader.names.fresh(f"{name}_result")) for kind in kinds]
     for (block, _), row in zip(scope.returns, rows, strict=True):

@@ -12,6 +12,7 @@ from toolkit.loops.tree import (
     Affine,
     Assign,
     Expr,
+    Load,
     Loop,
     Op,
     Refusal,
@@ -136,25 +137,27 @@ def reduction(value: Expr, total: Var, flags: Sequence[str]) -> str | None:
     return "sum" if adds(value) else None
 
 
-def rounds_to_integers(loop: Loop) -> int | None:
+def rounds_to_integers(loops: Sequence[Loop]) -> int | None:
     """The line on which computed floats decide an integer, if any: there the last bit of a float can show."""
-    statements = [statement for statement, _ in walk((loop,))]
-    assignments, computed = [s for s in statements if isinstance(s, Assign)], set[str]()
+    updates, computed = [s for s, _ in walk(tuple(loops)) if isinstance(s, Assign | Store)], set[str]()
 
     def rounded(expr: Expr) -> bool:
-        """Whether a float comes of arithmetic in this loop, and is not just read."""
+        """Whether a float comes of arithmetic in these loops, through variables or arrays, and is not just read."""
         if isinstance(expr, Op) and expr.op in ("cast", "neg", "abs", "min", "max", "select"):
             return expr.kind.startswith("float") and any(map(rounded, expr.operands))
-        return expr.kind.startswith("float") and (isinstance(expr, Op) or getattr(expr, "name", "") in computed)
+        holder = expr.array if isinstance(expr, Load) else getattr(expr, "name", "")
+        return expr.kind.startswith("float") and (isinstance(expr, Op) or holder in computed)
 
-    while more := {s.name for s in assignments if rounded(s.value)} - computed:
+    while more := {s.name if isinstance(s, Assign) else s.target.array for s in updates if rounded(s.value)} - computed:
         computed |= more
-    integers = any(isinstance(s, Assign | Store) and not s.value.kind.startswith("float") for s in statements)
-    for statement in statements:
-        for part in (part for expr in evaluated(statement) for part in subexpressions(expr)):
-            decides = not part.kind.startswith("float") and (integers or part.kind != "bool")
-            if isinstance(part, Op) and decides and any(map(rounded, part.operands)):
-                return statement.line
+    for loop in loops:
+        statements = [statement for statement, _ in walk((loop,))]
+        integers = any(isinstance(s, Assign | Store) and not s.value.kind.startswith("float") for s in statements)
+        for statement in statements:
+            for part in (part for expr in evaluated(statement) for part in subexpressions(expr)):
+                decides = not part.kind.startswith("float") and (integers or part.kind != "bool")
+                if isinstance(part, Op) and decides and any(map(rounded, part.operands)):
+                    return statement.line
     return None
 
 

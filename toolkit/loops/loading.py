@@ -16,6 +16,7 @@ from toolkit.loops.runtime.linking import caller, compile_nest
 from toolkit.loops.runtime.lowering import signature_of
 from toolkit.loops.runtime.values import LONG
 
+UNFROZEN = "# This kernel may also need modules of your own, which can change, so its code is not cached."
 SLOTS = (ctypes.c_void_p * 512)()
 
 
@@ -42,7 +43,7 @@ def load_module(text: str, file: str | None = None) -> Any:
 def load_function(text: str, name: str, file: str | None = None) -> Any:
     """The numba function that a generated module defines."""
     function = getattr(load_module(text, file), name)
-    if file and function.stats.cache_path is None:
+    if file and UNFROZEN not in text and function.stats.cache_path is None:
         with contextlib.suppress(RuntimeError):  # numba found no folder that it may write to
             function.enable_caching()
     return function

@@ -8,16 +8,17 @@ import copy
 import io
 import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numba
 import numpy as np
 
 from toolkit.loops.inference import bound_names
 
 SECONDS = 0.5
-RECORD, TICK = "_looplab_record", "_looplab_tick"
+RECORD, TICK, CHECKED = "_looplab_record", "_looplab_tick", "_looplab_checked"
 
 
 @dataclass
@@ -44,7 +45,7 @@ class Sighting:
 
 def observe(
     tree: ast.FunctionDef,
-    namespace: Mapping[str, Any],
+    preamble: str,
     sites: Mapping[int, tuple[Mapping[str, str], Sequence[str]]],
     arguments: Sequence[Any],
 ) -> dict[int, Sighting]:
@@ -60,10 +61,11 @@ def observe(
             raise TimeoutError
 
     class Skipping(ast.NodeTransformer):
-        repeated: frozenset[str] = frozenset()
+        def __init__(self, lines: Collection[int]) -> None:
+            self.lines, self.repeated = lines, frozenset[str]()
 
         def visit(self, node: Any) -> Any:
-            if isinstance(node, ast.For) and node.lineno in sites:
+            if isinstance(node, ast.For) and node.lineno in self.lines:
                 prelude, inputs = sites[node.lineno]
                 sightings[node.lineno].varying |= self.repeated & set(inputs)
                 lines = [f"{name} = {text}" for name, text in prelude.items()]
@@ -76,8 +78,17 @@ def observe(
             self.repeated, node.body = outer, [*ast.parse(f"{TICK}()").body, *node.body]
             return node
 
-    scope = {**namespace, RECORD: lambda line, inputs: sightings[line].add(inputs), TICK: tick}
-    exec(ast.unparse(Skipping().visit(copy.deepcopy(tree))), scope)
+    # Helpers meet arrays that the skipped nests never filled, so they check bounds, and tick if they might not end.
+    module = ast.parse(preamble)
+    for helper in (node for node in module.body if isinstance(node, ast.FunctionDef)):
+        endless = any(isinstance(node, ast.While) for node in ast.walk(helper))
+        helper.decorator_list = [] if endless else [ast.Name(CHECKED)]
+        if endless:
+            Skipping(()).visit(helper)
+    module.body.append(Skipping(sites).visit(copy.deepcopy(tree)))
+    scope: dict[str, Any] = {RECORD: lambda line, inputs: sightings[line].add(inputs), TICK: tick}
+    scope |= {"__name__": "looplab_kernel", CHECKED: numba.njit(boundscheck=True, error_model="numpy")}
+    exec(ast.unparse(module), scope)
     random_state = np.random.get_state()
     with contextlib.suppress(Exception), warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")

@@ -71,6 +71,11 @@ def without_knobs(tree: ast.FunctionDef, knobs: Mapping[str, Any], as_parameters
     return tree
 
 
+def is_prange(loop: ast.For, namespace: Mapping[str, Any]) -> bool:
+    called = ast.unparse(getattr(loop.iter, "func", loop.iter))
+    return called.endswith(".prange") or namespace.get(called) is numba.prange
+
+
 class Program:
     """`arguments`, if given, are examples from which the nests' sizes are learned; they may be changed.
 
@@ -101,13 +106,13 @@ class Program:
         self.liveness = Liveness(self.tree)
         self.variable_types = self.typed([*argument_types, *map(numba.typeof, firsts)])
         self.find(self.tree.body)
-        if self.flags and (line := next(filter(None, (rounds_to_integers(site.loop) for site in self.sites)), None)):
+        if self.flags and (line := rounds_to_integers([site.loop for site in self.sites])):
             self.flags, self.strict_line, self.sites, self.refusals = (), line, [], {}
             self.find(self.tree.body)
         sightings = {}
         if arguments is not None and self.sites:
             wanted = {site.node.lineno: (site.prelude, list(site.inputs)) for site in self.sites}
-            sightings = observe(self.tree, self.namespace, wanted, [*arguments, *firsts])
+            sightings = observe(self.tree, source.preamble, wanted, [*arguments, *firsts])
         self.sites = [site for site in self.sites if self.settled(site, sightings.get(site.node.lineno, Sighting()))]
         self.outlines = [found for site in self.sites for found in site.outlines]
 
@@ -135,21 +140,27 @@ class Program:
             ) from None
         return Refusal(line, reason)
 
-    def find(self, body: Sequence[ast.AST]) -> None:
-        """Take each outermost loop that can be scheduled; look inside those that cannot."""
+    def find(self, body: Sequence[ast.AST], shared: frozenset[str] = frozenset()) -> None:
+        """Take each outermost loop that can be scheduled; look inside those that cannot.
+
+        `shared` names what a parallel loop around them carries. numba must see those sums as they are written.
+        """
         for node in body:
             if isinstance(node, ast.For):
                 try:
-                    self.sites.append(self.site(node))
+                    self.sites.append(self.site(node, shared))
                     continue
                 except Refusal as refusal:
                     self.refusals[node.lineno] = refusal
             if isinstance(node, ast.While):
                 self.refusals[node.lineno] = Refusal(node.lineno, "a `while` loop has no known length")
             if isinstance(node, ast.For | ast.While | ast.If):
-                self.find(node.body + node.orelse)
+                parallel = (
+                    isinstance(node, ast.For) and self.options.get("parallel") and is_prange(node, self.namespace)
+                )
+                self.find(node.body + node.orelse, shared | (self.liveness.at[node] if parallel else set()))
 
-    def site(self, node: ast.For) -> Site:
+    def site(self, node: ast.For, shared: frozenset[str]) -> Site:
         if isinstance(self.variable_types, Refusal):
             raise self.variable_types
         names, live = Names(self.names.taken), self.liveness.after[node]
@@ -159,6 +170,8 @@ class Program:
         if unread := outlives - set(assigned((loop,))):
             raise Refusal(node.lineno, f"the last value of {min(unread)} is used after the loop")
         nests = nests_of(loop, live, self.flags, names)
+        if summed := shared & {name for nest in nests for name in nest.results}:
+            raise Refusal(node.lineno, f"the threads of the prange around it share {min(summed)}; use a local total")
         kinds = {part.name: part.kind for part in expressions((loop,)) if isinstance(part, Var)}
         incoming = {name: kinds[name] for name in sorted(exposed((loop,))) if name not in reader.inputs}
         if stray := set(incoming) - self.liveness.at[node]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import contextlib
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from types import ModuleType
@@ -155,12 +156,18 @@ class Reader:
             self.statements(node.body)
         self.loops.pop()
         self.scope.bindings.pop(target.id, None)
-        if counted and target.id in self.scope.variables:
-            raise Unsupported(f"{target.id} is both a loop's variable and an ordinary one; use another name")
+        if counted:
+            self.scope.counters.add(target.id)
+            self.keep_apart(target.id)
         self.out.append(Loop(name, start, stop, tuple(body), line))
+
+    def keep_apart(self, name: str) -> None:
+        if name in self.scope.counters and name in self.scope.variables:
+            raise Unsupported(f"{name} is both a loop's variable and an ordinary one; use another name")
 
     def branches(self, test: ast.expr, yes: Sequence[ast.stmt], no: Sequence[ast.stmt]) -> None:
         line, condition, arms = self.line, cast(self.scalar(test), "bool"), list[Any]()
+        self.scope.pruned |= build.is_constant(condition)
         for nodes in (yes, no):
             with self.nested() as out:
                 self.statements(nodes)
@@ -205,6 +212,7 @@ class Reader:
                 raise Unsupported(f"{name} is an integer in one place and a {common} in another; use two names")
             own = self.names.fresh(self.scope.prefix + name) if self.calling else name
             self.scope.variables[name] = Var(common, own)
+            self.keep_apart(name)
         return self.scope.variables[name]
 
     def kept(self, value: Any) -> Any:
@@ -342,14 +350,18 @@ class Reader:
     def binary(self, op: str, left: Expr, right: Expr) -> Expr:
         if op not in build.OPERATORS:
             raise Unsupported(f"`{op}` is not scheduled; write its loops out")
-        if self.raises and op in ("/", "//", "%", "**") and not is_safe_divisor(right, op):
-            raise Unsupported(
-                "a division by zero would raise here, so the loop keeps its order; use error_model='numpy'"
-            )
+        self.refuse_raising(op, right)
         return self.hoisted(build.binary(op, left, right))
 
     def call(self, function: Any, arguments: Sequence[ast.expr]) -> Expr:
-        return self.hoisted(build.call(function, [self.scalar(argument) for argument in arguments]))
+        values = [self.scalar(argument) for argument in arguments]
+        if function in (pow, math.pow):
+            self.refuse_raising("**", values[-1])
+        return self.hoisted(build.call(function, values))
+
+    def refuse_raising(self, op: str, right: Expr) -> None:
+        if self.raises and op in ("/", "//", "%", "**") and not is_safe_divisor(right, op):
+            raise Unsupported("a division by zero would raise here; use error_model='numpy'")
 
     def hoisted(self, expr: Expr) -> Expr:
         """Integer arithmetic on what the nest does not change is done before it, which keeps indices affine."""
@@ -366,6 +378,8 @@ class Reader:
             with self.nested() as out:
                 values.append(self.scalar(arm) if isinstance(arm, ast.expr) else arm)
             blocks.append(out)
+        if build.is_constant(test) and values[0].kind != values[1].kind:
+            raise Unsupported(build.MIXED)
         if not any(blocks):
             return build.select(test, *values)
         result = Var(unified([value.kind for value in values]), self.names.fresh("chosen"))

@@ -29,6 +29,8 @@ class Scope:
     types: Mapping[Position, Any]
     bindings: dict[str, Any] = field(default_factory=dict)  # names that stand for an index, a view or an argument
     variables: dict[str, Var] = field(default_factory=dict)
+    counters: set[str] = field(default_factory=set)  # the variables of its loops
+    pruned: bool = False  # whether an `if` has a constant test, whose other arm numba may never type
     prefix: str = ""
     depth: int = 0  # how many loops are around a helper's call
     returns: list[tuple[list[Statement], Any]] = field(default_factory=list)  # each with the block that it ends

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
-import uuid
-
 from toolkit.loops.loading import digest
+from toolkit.store.files import write_whole
 from toolkit.store.home import home
 
 
@@ -14,10 +12,7 @@ def keep(module: str) -> str | None:
     path, data = home() / "code" / f"kernel_{digest(module)}.py", module.encode()
     try:
         if not path.exists() or path.read_bytes() != data:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft = path.with_suffix(f".{uuid.uuid4().hex}")
-            draft.write_bytes(data)
-            os.replace(draft, path)
+            write_whole(path, data)
     except OSError:
         return None
     return str(path)

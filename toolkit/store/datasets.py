@@ -14,6 +14,7 @@ from toolkit.core.space import Mask, Points, row_keys
 from toolkit.core.task import Trial
 from toolkit.loops.schedules import ScheduleSpace
 from toolkit.measuring.table import Table
+from toolkit.store.files import write_whole
 
 FORMAT = 1
 SUFFIX = ".json.gz"
@@ -46,10 +47,7 @@ class Dataset(Table):
 
 def write_json(path: Path, content: Any) -> None:
     """Atomically, and the same bytes for the same content."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(path.name + ".draft")
-    draft.write_bytes(gzip.compress(json.dumps(content, separators=(",", ":"), allow_nan=False).encode(), mtime=0))
-    os.replace(draft, path)
+    write_whole(path, gzip.compress(json.dumps(content, separators=(",", ":"), allow_nan=False).encode(), mtime=0))
 
 
 def read_json(path: Path) -> Any:

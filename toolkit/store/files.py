@@ -54,6 +54,17 @@ def _decoded(content: bytearray) -> str:
     return text
 
 
+def write_whole(path: Path, content: bytes) -> None:
+    """All of it or none of it, even if the process is killed or another reads meanwhile."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.parent / f".{uuid.uuid4().hex}.part"
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def write_text(path: PathLike, text: str) -> Path:
     """Write UTF-8, gzipped if the name ends in .gz. A failure leaves an earlier file as it was."""
     target = Path(path).expanduser()
@@ -61,14 +72,8 @@ def write_text(path: PathLike, text: str) -> Path:
     if target.suffix == ".gz":
         packed = gzip.compress(content, mtime=0)
         content = packed[:9] + b"\xff" + packed[10:]  # byte 9 names the operating system
-    draft = target.parent / f".{uuid.uuid4().hex}.part"
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_bytes(content)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        write_whole(target, content)
     except OSError as error:
         raise LooplabError(f"{target} cannot be written: {error.strerror}. Choose another path.") from None
     return target

@@ -16,7 +16,8 @@ from numba.core.dispatcher import Dispatcher
 
 from toolkit.core.errors import LooplabError
 from toolkit.core.space import Space
-from toolkit.loops.capture import IGNORED_OPTIONS, Source, capture, definition, jit_options
+from toolkit.loops.capture import IGNORED_OPTIONS, Source, capture, jit_options
+from toolkit.loops.definitions import definition
 from toolkit.loops.loading import digest, load_function
 from toolkit.loops.module import as_written, generator_fingerprint
 from toolkit.loops.program import Program

@@ -104,6 +104,7 @@ class Run:
 
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Write the winner as a module (.py) that needs only numba and NumPy, or the trials as .csv or T4 (.json)."""
+        from toolkit.store.files import write_whole
         from toolkit.store.t4 import write_t4
         from toolkit.store.tables import write_csv
 
@@ -114,7 +115,7 @@ class Run:
             )
         try:
             if path.suffix.lower() == ".py":
-                path.write_text(self._module(), "utf-8")
+                write_whole(path, self._module().encode())
             else:
                 (write_csv if path.suffix.lower() == ".csv" else write_t4)(self, path)
         except OSError as error:

@@ -39,12 +39,13 @@ def compile_nest(tree: ast.FunctionDef, flags: Sequence[str]) -> tuple[Any, str]
     return library, symbol
 
 
+def numba_type(kind: str) -> Any:
+    return getattr(types, kind.replace("bool", "boolean"))
+
+
 def caller(tree: ast.FunctionDef, locate: Callable[[Any, Any], Any]) -> Any:
     """An intrinsic with the nest's parameters, which calls the function that `locate(context, builder)` gives."""
     parameters, results = parameters_of(tree), results_of(tree)
-
-    def numba_type(kind: str) -> Any:
-        return getattr(types, kind.replace("bool", "boolean"))
 
     def generate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
         arguments = []

@@ -1,0 +1,55 @@
+"""Finds a function's source, and makes sure that it is the source of the code that Python runs."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import dis
+import inspect
+import types
+from typing import Any
+
+from toolkit.core.errors import LooplabError
+
+NAMING = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare, dis.opmap["BINARY_OP"]}
+
+
+def definition(function: Any) -> tuple[ast.FunctionDef, dict[int, str]]:
+    """A function's syntax tree and its lines by number. Call this early: a notebook's cell may change."""
+    name = getattr(function, "__name__", repr(function))
+    if not isinstance(function, types.FunctionType) or name == "<lambda>":
+        raise LooplabError(f"A kernel must be a function written with `def`, or numba's njit of one; {name} is not.")
+    try:
+        lines, first = inspect.getsourcelines(function.__code__)
+        indented = lines[0][0].isspace()
+        tree: Any = ast.parse("if 1:\n" * indented + "".join(lines)).body[0]
+        tree = ast.increment_lineno(tree.body[0] if indented else tree, first - 1 - indented)
+        if not isinstance(tree, ast.FunctionDef) or not compiles_to(tree, function.__code__):
+            raise OSError("its file has changed since it was imported")
+    except (OSError, SyntaxError) as error:
+        raise LooplabError(
+            f"The source of {name} cannot be found ({error}). Define it in a file or in a notebook's cell, not at "
+            "the plain Python prompt, with `python -c` or with exec. After an edit, import it again."
+        ) from None
+    tree.decorator_list, tree.returns = [], None
+    for parameter in ast.walk(tree.args):
+        if isinstance(parameter, ast.arg):
+            parameter.annotation = None
+    return tree, dict(enumerate((line.strip() for line in lines), first))
+
+
+def compiles_to(tree: ast.FunctionDef, code: types.CodeType) -> bool:
+    if tree.name != code.co_name or "@pytest_ar" in code.co_names:  # pytest rewrites a function that asserts
+        return tree.name == code.co_name
+    outer: Any = ast.parse(f"def outer({', '.join(code.co_freevars)}): pass")
+    outer.body[0].body = [tree]
+    made = compile(outer, "", "exec", code.co_flags & __future__.annotations.compiler_flag, dont_inherit=True)
+    for _ in range(2):
+        made = [constant for constant in made.co_consts if isinstance(constant, types.CodeType)][-1]
+    return outline(made) == outline(code)
+
+
+def outline(code: types.CodeType) -> list[Any]:
+    """The names, constants and operators in their order. How a name is reached depends on where the function stands."""
+    values = [step.argval for step in dis.get_instructions(code) if step.opcode in NAMING]
+    return [outline(value) if isinstance(value, types.CodeType) else repr(value) for value in values]
