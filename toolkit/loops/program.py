@@ -71,8 +71,8 @@ def without_knobs(tree: ast.FunctionDef, knobs: Mapping[str, Any], as_parameters
     return tree
 
 
-def is_prange(loop: ast.For, namespace: Mapping[str, Any]) -> bool:
-    called = ast.unparse(getattr(loop.iter, "func", loop.iter))
+def is_prange(node: ast.stmt, namespace: Mapping[str, Any]) -> bool:
+    called = ast.unparse(node.iter.func) if isinstance(node, ast.For) and isinstance(node.iter, ast.Call) else ""
     return called.endswith(".prange") or namespace.get(called) is numba.prange
 
 
@@ -155,9 +155,7 @@ class Program:
             if isinstance(node, ast.While):
                 self.refusals[node.lineno] = Refusal(node.lineno, "a `while` loop has no known length")
             if isinstance(node, ast.For | ast.While | ast.If):
-                parallel = (
-                    isinstance(node, ast.For) and self.options.get("parallel") and is_prange(node, self.namespace)
-                )
+                parallel = self.options.get("parallel") and is_prange(node, self.namespace)
                 self.find(node.body + node.orelse, shared | (self.liveness.at[node] if parallel else set()))
 
     def site(self, node: ast.For, shared: frozenset[str]) -> Site:

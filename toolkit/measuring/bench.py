@@ -34,11 +34,12 @@ class Bench:
         self.signature = tuple(map(numba.typeof, self.arguments.values))
         self.verifier = Verifier(setup, self.arguments)
 
+    def compile_nests(self, build: Build) -> None:
+        self.nests |= {text: CompiledNest(text, build.flags) for text in build.nests if text not in self.nests}
+
     def ready(self, build: Build) -> Any:
         """Compile what is new in a build, and make it the one that its module runs."""
-        for text in build.nests:
-            if text not in self.nests:
-                self.nests[text] = CompiledNest(text, build.flags)
+        self.compile_nests(build)
         function = load_function(build.module, self.setup.name, build.file)
         if self.signature not in function.overloads:
             if not build.file:  # see worker.listen; cached code must keep the user's own options
@@ -48,11 +49,15 @@ class Bench:
         return function
 
     def build(self, build: Build) -> Outcome:
+        """Its seconds are those spent on the nests."""
         try:
+            began = time.perf_counter()
+            self.compile_nests(build)
+            seconds = time.perf_counter() - began
             self.ready(build)
         except Exception as error:
             return Outcome("compile_error", message=f"{type(error).__name__}: {short_error(error, {})}")
-        return Outcome("ok")
+        return Outcome("ok", seconds)
 
     def inspect(self, build: Build, form: str) -> str:
         """The optimised LLVM "ir" or the "assembly" of a build's nests, or of its whole function if it has none."""

@@ -14,6 +14,7 @@ from typing import Any
 
 from toolkit.core.errors import LooplabError
 from toolkit.loops.target import Target, host
+from toolkit.measuring.deadline import Deadline
 from toolkit.measuring.messages import Build, Outcome, Setup
 from toolkit.measuring.pool import Pool
 from toolkit.measuring.process import Abandoned
@@ -76,7 +77,7 @@ class ClusterPool:
         self.client, self.target, self.setup = client, target, setup
         self.start_seconds, self.abandoned = start_seconds, abandoned
         self.token, self.best = uuid.uuid4().hex, math.inf
-        self.size = 1  # each host decides its own number of workers
+        self.deadline = Deadline(driver=1.0)  # the hosts do not report their costs
         self.addresses: list[str] = []
         self.known: set[str] = set()
         self.copies: dict[str, Any] = {}  # of the setup, on each worker
@@ -142,7 +143,12 @@ class ClusterPool:
         for batch, outcomes in self.answers(requests):
             for number, outcome in outcomes:
                 self.best = min(self.best, outcome.seconds)
+                self.deadline.nests = 0.2 if self.best < math.inf else math.inf
                 yield batch * BATCH + number, outcome
+
+    def begin_finals(self, builds: Sequence[Build]) -> list[int]:
+        self.deadline.end = math.inf
+        return list(range(len(builds)))
 
     def inspect(self, builds: Sequence[Build], form: str) -> list[str]:
         return dict(self.answers([("inspect", builds, form)]))[0]

@@ -7,7 +7,6 @@ import copy
 import inspect
 import math
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, nullcontext
 from typing import Any, Self
@@ -149,10 +148,10 @@ class KernelTask(Task):
 
 
 class KernelMeasurer:
-    """Set `deadline`, a `time.monotonic()`, or `stop` from any thread, to cut the trial under way short."""
+    """Set `stop`, from any thread, to cut the trial under way short."""
 
     def __init__(self, task: KernelTask, make_pool: Callable[..., Any] = Pool) -> None:
-        self.task, self.deadline, self.stop = task, math.inf, threading.Event()
+        self.task, self.stop = task, threading.Event()
         self.pool = make_pool(task.setup(), START_SECONDS, self.abandoned)
         task.open.append(self)
 
@@ -161,7 +160,8 @@ class KernelMeasurer:
         return self.pool.width
 
     def abandoned(self) -> bool:
-        return self.stop.is_set() or (time.monotonic() > self.deadline and self.pool.best < math.inf)
+        """Ending a worker in the middle of a compilation costs more than waiting, so that is the last resort."""
+        return self.stop.is_set() or self.pool.deadline.overdue(self.pool.deadline.seconds / 3)
 
     def measure(self, configs: Sequence[Config]) -> Iterator[Trial]:
         try:

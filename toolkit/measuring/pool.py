@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from toolkit.core.errors import LooplabError
+from toolkit.measuring.deadline import Deadline
 from toolkit.measuring.machine import turn, worker_count
 from toolkit.measuring.messages import Build, Outcome, Setup
 from toolkit.measuring.process import Failure, Worker
@@ -28,7 +29,7 @@ class Pool:
         self.size = worker_count(setup.snapshot.nbytes)
         self.width = 2 * self.size  # builds a batch: compile times vary, and two each keep the workers evenly busy
         self.workers: list[Worker] = []
-        self.best = math.inf
+        self.best, self.deadline = math.inf, Deadline()
         self.started_in = 0.0
 
     def staffed(self, count: int) -> list[Worker]:
@@ -82,9 +83,15 @@ class Pool:
                     if number is None:
                         return
                     build = waiting.pop(number)
+                    if method == "build" and self.deadline.overdue():
+                        answers[number] = worker, None
+                        continue
                     worker.built |= {build.module, *build.nests}
+                began = time.monotonic()
                 worker.send(method, build, *more)
-                answers[number] = worker, self.answer(worker, COMPILE_SECONDS)
+                answers[number] = worker, (answer := self.answer(worker, COMPILE_SECONDS))
+                if method == "build":
+                    self.deadline.driver = max(self.deadline.driver, time.monotonic() - began - answer.seconds)
 
         with ThreadPoolExecutor(len(workers)) as threads:
             try:
@@ -95,32 +102,45 @@ class Pool:
         answers |= zip(waiting, self.each(method, list(waiting.values()), *more), strict=True) if waiting else {}
         return [answers[number] for number in range(len(builds))]
 
-    def answer(self, worker: Worker, seconds: float) -> Any:
+    def answer(self, worker: Worker, seconds: float, late: Callable[[], bool] = lambda: False) -> Any:
         try:
-            return worker.receive(seconds, self.abandoned)
+            return worker.receive(seconds, lambda: self.abandoned() or late())
         except Failure as failure:
             return Outcome(failure.status, message=failure.message)
 
     def measure(self, builds: Sequence[Build]) -> Iterator[tuple[int, Outcome]]:
-        """Yields each one's position with its outcome."""
+        """Yields each one's position with its outcome. Those that the deadline cuts off are left out."""
         with turn(self.abandoned):
             compiled = self.each("build", builds)
-        for number, (worker, outcome) in enumerate(compiled):
-            if outcome.status == "ok":
-                with turn(self.abandoned):
-                    worker = worker if worker.alive else self.each("build", [builds[number]])[0][0]
-                    worker.send("trial", builds[number], self.best)
-                    slowest = PATIENCE * self.best if self.best < math.inf else 0.0
-                    outcome = self.answer(
-                        worker, max(LEAST_PATIENCE, 2 * self.started_in, min(slowest, 20 * self.best + 20))
-                    )
-                    self.rest()
-            self.best = min(self.best, outcome.seconds)
+        for number, (worker, built) in enumerate(compiled):
+            if built is None or (self.deadline.overdue() and not worker.alive):
+                continue
+            began = time.monotonic()
+            outcome = self.trial(worker, builds[number]) if built.status == "ok" else built
+            if outcome.seconds < self.best:
+                self.best, self.deadline.nests = outcome.seconds, built.seconds
+                self.deadline.trial = time.monotonic() - began
             yield number, outcome
 
-    def rest(self) -> None:
-        if self.setup.threads > 1:
-            time.sleep(0.01)  # a worker's threads spin for a while after their last call
+    def trial(self, worker: Worker, build: Build) -> Outcome:
+        with turn(self.abandoned):
+            worker = worker if worker.alive else self.each("build", [build])[0][0]
+            worker.send("trial", build, self.best)
+            slowest = min(PATIENCE * self.best, 20 * self.best + 20) if self.best < math.inf else 0.0
+            patience = max(LEAST_PATIENCE, 2 * self.started_in, slowest)
+            outcome = self.answer(worker, patience, lambda: self.deadline.overdue(self.deadline.wait))
+            if self.setup.threads > 1:
+                time.sleep(0.01)  # a worker's threads spin for a while after their last call
+            return outcome
+
+    def begin_finals(self, builds: Sequence[Build]) -> list[int]:
+        """Which of these, the best first, to race. With little time, only those that need no second compilation."""
+        hurried = len(builds) * self.deadline.nests > self.deadline.race and self.deadline.seconds < math.inf
+        self.deadline.end, self.workers = math.inf, [worker for worker in self.workers if worker.alive]
+        self.size = max(len(self.workers), 1)
+        self.workers.sort(key=lambda worker: not worker.built >= {*builds[0].nests})
+        held = self.workers[0].built if self.workers else set()
+        return [n for n, build in enumerate(builds) if not hurried or not n or held >= {*build.nests}]
 
     def inspect(self, builds: Sequence[Build], form: str) -> list[str]:
         """Each build's optimised "ir" or "assembly"; empty for one that does not compile."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 import functools
 import math
 import sys
@@ -19,7 +18,6 @@ from toolkit.tuning.run import Run, duration
 from toolkit.tuning.stored import Keeper
 
 DEFAULT_SECONDS, DEFAULT_TRIALS = 20, 100  # for a kernel, and for other tasks
-FINALS_SECONDS = 2.0
 
 
 class Tuning:
@@ -76,7 +74,7 @@ class Tuning:
         self.started += (waited := time.monotonic() - began)
         self.search.started = self.started
         if self.live:
-            self.measurer.deadline += waited
+            self.measurer.pool.deadline.end += waited
 
     def __iter__(self) -> Iterator[Trial]:
         task, run = self.task, self.run
@@ -84,16 +82,17 @@ class Tuning:
         details = {"searcher": run.searcher, "seed": None if self.seed is None else int(self.seed)}
         with closing(self.open_measurer()) as self.measurer, closing(Keeper(task, run.name, details, key)) as keeper:
             run.name, run.trials[:], run.stopped = keeper.name, keeper.earlier, "stopped"
+            self.set_deadline()
             try:
                 search = self.search = Search(
-                    task, self.searcher, self.measurer, self.search_budget(), seed=self.seed,
-                    earlier=keeper.earlier, started=self.started, stopping=lambda: self.stopping,
+                    task, self.searcher, self.measurer, self.budget, seed=self.seed,
+                    earlier=keeper.earlier, started=self.started, stopping=self.over,
                 )  # fmt: skip
                 for trial in search:
                     keeper.append(trial)
                     run.trials.append(trial)
                     yield trial
-                run.stopped = search.stopped
+                run.stopped = "seconds" if search.stopped == "stopped" and not self.stopping else search.stopped
                 if run.stopped == "failures" and len(run.trials) > len(keeper.earlier):
                     raise LooplabError(
                         f"The first {len(run.trials)} trials all failed. The first said:\n{run.trials[0].message}"
@@ -114,16 +113,15 @@ class Tuning:
 
         return KernelMeasurer(self.task, functools.partial(ClusterPool, self.client, self.task.space.target))
 
-    def search_budget(self) -> Budget:
+    def set_deadline(self) -> None:
         """`seconds` covers the whole call, so a kernel's search leaves time for its finals."""
-        seconds = self.budget.seconds
-        if not self.live or seconds is None:
-            return self.budget
-        finals = FINALS_SECONDS * (1.5 if self.task.threads > 1 else 1) + min(seconds / 20, 10) * self.task.sampled
-        searching = max(seconds - finals, seconds / 2)
-        self.measurer.deadline = self.started + searching + seconds / 20
-        self.measurer.pool.start_seconds = max(seconds, 15)
-        return dataclasses.replace(self.budget, seconds=searching)
+        if self.live and (seconds := self.budget.seconds):
+            pool = self.measurer.pool
+            pool.deadline.end, pool.deadline.seconds = self.started + seconds, seconds
+            pool.deadline.waits, pool.start_seconds = self.task.sampled, max(seconds, 15)
+
+    def over(self) -> bool:
+        return self.stopping or (self.live and self.measurer.pool.deadline.overdue())
 
     def conclude(self, key: str) -> None:
         from toolkit.measuring.finals import finals
@@ -132,7 +130,7 @@ class Tuning:
 
         task, run = self.task, self.run
         try:
-            verdict, run.module = finals(self.measurer, run.trials, self.budget.seconds, keep)
+            verdict, run.module = finals(self.measurer, run.trials, keep)
         except Abandoned:
             return
         if verdict:

@@ -20,7 +20,7 @@ from toolkit.loops.runtime.values import KINDS
 
 
 @global_compiler_lock
-def compile_nest(tree: ast.FunctionDef, flags: Sequence[str]) -> tuple[Any, str]:
+def compile_nest(tree: ast.FunctionDef, flags: Sequence[str], linked: bool = False) -> tuple[Any, str]:
     """Compile a nest for this CPU. Returns the code library and the function's symbol."""
     symbol = "nest_" + hashlib.sha256(repr((ast.dump(tree), flags)).encode()).hexdigest()[:24]
     codegen = cpu_target.target_context.codegen()
@@ -32,6 +32,8 @@ def compile_nest(tree: ast.FunctionDef, flags: Sequence[str]) -> tuple[Any, str]
 
     # numba optimises three times over, for the sake of reference counts that a nest does not have.
     library._optimize_functions, library._optimize_final_module = lambda module: None, optimise
+    if linked:  # the library that it joins makes the machine code
+        library._finalize_final_module = lambda: setattr(library, "_finalized", True)
     module = library.create_ir_module(symbol)
     Lowering(module, symbol, tree, flags)
     library.add_ir_module(module)
@@ -88,7 +90,7 @@ def lowered(*flags: str) -> Callable[[Any], Any]:
         assert isinstance(tree, ast.FunctionDef)
 
         def locate(context: Any, builder: Any) -> Any:
-            library, symbol = compile_nest(tree, flags)
+            library, symbol = compile_nest(tree, flags, linked=True)
             context.active_code_library.add_linking_library(library)
             return cgutils.get_or_insert_function(builder.module, signature_of(tree), symbol)
 
