@@ -124,6 +124,13 @@ def test_right_results_are_not_called_wrong(function, x):
     assert Bench(task.setup()).trial(task.build({}), 1.0).status == "ok"
 
 
+def test_an_output_that_is_already_right_does_not_make_reordered_sums_wrong():
+    arguments = tk.kernels.matvec.example(m=40, n=500)
+    tk.kernels.matvec(*arguments)
+    task = tk.kernels.matvec.task(*arguments)
+    assert Bench(task.setup()).trial(task.build({"vector": "j"}), 1.0).status == "ok"
+
+
 def test_a_slow_function_is_verified_against_a_sample_that_runs_as_written(monkeypatch):
     monkeypatch.setattr("toolkit.measuring.live.SLOW_WORK", 0)
     task = tk.kernels.matmul.task(*tk.kernels.matmul.example(m=70, n=40, k=500))

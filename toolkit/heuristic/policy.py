@@ -33,8 +33,8 @@ COUNTS = (
     *("carried floats", "carried integers", "carried by outer loops", "ordered sums", "raising divisions", "fastmath"),
 )
 HIDDEN = (48, 24)
-STEP, DECAY, BORROWED = 0.01, 0.002, 0.1  # Adam's step size, weight decay, and the share of counts made noisy
-ODDS = 3.0  # an action must be so many times as probable as the default to replace it
+STEP, DECAY, BORROWED = 0.01, 0.002, 0.25  # Adam's step size, weight decay, and the share of counts made noisy
+ODDS = 7.0  # an action must be so many times as probable as the default to replace it
 POLICIES, SHIPPED = Path(__file__).with_name("policies"), {"AVX-512": "avx512", "AVX2": "avx2"}
 
 

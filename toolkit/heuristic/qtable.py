@@ -26,11 +26,12 @@ class QTable:
     def last_seen(self, state: State, action: int) -> int:
         return self.entries.get((state, action), (1.0, -1))[1]
 
-    def boltzmann(self, actions: Sequence[int], temperature: float) -> tuple[list[State], Floats]:
+    def boltzmann(self, actions: Sequence[int], temperature: float, toll: float = 0.0) -> tuple[list[State], Floats]:
         """Each state, and its probabilities. An action that was never tried counts as level with the default.
 
         Values are speed-ups, so the energy is their logarithm: twice as fast weighs as much as twice as slow.
+        Every action but the first pays the `toll`, so that a gain within the noise is none.
         """
         states = list(dict.fromkeys(state for state, _ in self.entries))
         values = [[self.entries.get((state, action), (1.0, 0))[0] for action in actions] for state in states]
-        return states, softmax(np.log(values) / temperature)
+        return states, softmax((np.log(values) - toll * (np.arange(len(actions)) > 0)) / temperature)

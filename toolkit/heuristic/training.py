@@ -17,7 +17,7 @@ from toolkit.heuristic.policy import COUNTS, Floats, Policy, State
 from toolkit.heuristic.qtable import QTable
 from toolkit.store.datasets import FORMAT, read_json, write_json
 
-TEMPERATURE = 0.1
+TEMPERATURE, TOLL = 0.05, 0.05
 EXPLORED = 0.5  # the share of programs that take their stalest action, in place of one drawn from the policy
 ITERATIONS = 30
 Observation = tuple[State, int, float]
@@ -67,7 +67,7 @@ class Training:
             raise LooplabError(f"Give observations of {len(COUNTS)} counts, an action's number and a speed-up above 0.")
         for state, action, reward in seen:
             self.table.update(state, action, reward, now)
-        states, targets = self.table.boltzmann(self.policy.actions, TEMPERATURE)
+        states, targets = self.table.boltzmann(self.policy.actions, TEMPERATURE, TOLL)
         self.policy = self.policy.fitted(states, targets, np.random.default_rng([self.seed, now, 1]))
         self.log.append(seen)
         return self.policy

@@ -128,6 +128,9 @@ class Verifier:
     def widen(self, case: Case) -> None:
         """Before the first verdict of wrong, allow for cancellation and for cells that np.empty left undefined."""
         case.widened = True
+        for n, array in enumerate(case.expected):  # an output that was already right had looked like an input
+            if case.slack[n] is None and array.dtype.kind in "fc" and not self.setup.exact:
+                case.slack[n] = self.share(array) * magnitude(array)
         with contextlib.suppress(Exception):
             self.arguments.restore(case.contents)
             floats = [array for array in case.expected if array.dtype.kind in "fc"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from matplotlib.colors import CenteredNorm, Normalize
 from matplotlib.ticker import NullLocator
 
 from toolkit.core.errors import LooplabError
+from toolkit.viz.style import SERIES
 from toolkit.viz.style import (
     BLUE,
     GREY,
@@ -74,13 +76,13 @@ def estimates(table: Any, *, label: str = "", form: str = ".2f", ax: Axes | None
     return bars(means, intervals=intervals, label=label, form=form, ax=ax, **options)
 
 
-def lines(table: Any, *, label: str = "", colour: Mapping[str, str] | None = None, ax: Axes | None = None) -> Axes:
+def lines(table: Any, *, label: str = "", ax: Axes | None = None) -> Axes:
     """Labelled lines with bands, from a DataFrame of `mean`, `low` and `high` that is indexed by name and amount.
 
     The amounts, such as the sizes of training sets, lie on a logarithmic axis.
     """
     ax, amounts = ax or figure().axes[0], sorted(table.index.unique(1))
-    for name, ink in (colours(table.index.unique(0)) | dict(colour or {})).items():
+    for name, ink in zip(table.index.unique(0), itertools.cycle(SERIES), strict=False):
         rows = table.loc[name].sort_index()
         ax.fill_between(rows.index, rows["low"], rows["high"], color=ink, alpha=0.15, linewidth=0)
         ax.plot(rows.index, rows["mean"], ".-", color=ink)

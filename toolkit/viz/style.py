@@ -25,7 +25,9 @@ from toolkit.core.errors import LooplabError
 BLUE, ORANGE, GREEN, RED, PINK, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
 GREY, INK = "#777777", "#222222"
 OTHERS = (RED, "#332288", SKY, "#882255", "#999933", "#44AA99", "#AA4499", "#663300")
+SERIES = (BLUE, ORANGE, GREEN, PINK, *OTHERS)
 SEARCHERS = {"guided": BLUE, "genetic": GREEN, "annealing": ORANGE, "random": GREY, "copula": PINK}
+SEARCHERS |= {"cold": BLUE, "warm": RED, "fine-tuned": RED, "zero-shot": SKY, "reuse": SKY}  # ways to start one
 WIDTH, HEIGHT = 4.8, 3.0  # inches; at a paper's column width, text of 10 points becomes 7
 SMALL = 9
 
@@ -42,7 +44,7 @@ class _Axes(Axes):
         super().clear()
         self.spines[["top", "right"]].set_visible(False)
         self.tick_params(which="both", labelsize=SMALL, color=GREY)
-        self.set_prop_cycle(color=[BLUE, ORANGE, GREEN, PINK, *OTHERS])
+        self.set_prop_cycle(color=SERIES)
         self.set_axisbelow(True)
 
     def set_title(self, label: str, *args: Any, **options: Any) -> Text:
@@ -96,7 +98,7 @@ def colours(names: Iterable[str]) -> dict[str, str]:
 
 
 def _family(name: str) -> str:
-    return name.lower().removesuffix("()")
+    return name.lower().removesuffix("()").removesuffix(" (pretrained)")
 
 
 def plain(text: object) -> str:

@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+
+import toolkit as tk
+from toolkit.experiments import rebuilding
+from toolkit.experiments.comparison import Comparison
+from toolkit.heuristic.policy import Policy
+from toolkit.store.datasets import folder
+
+
+def test_a_fresh_recording_keeps_only_what_this_machine_cannot_make(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOOPLAB_DATASETS", str(folder()))
+    with pytest.raises(tk.LooplabError, match="Name a new folder"):
+        rebuilding.start_afresh(tmp_path)
+    rebuilding.start_afresh(tmp_path / "own")
+    kept = {path.name.removesuffix(".json.gz") for path in folder().glob("*/*")}
+    assert folder() == (tmp_path / "own").resolve() and {"peers", "numba-0.61.2"} <= kept
+    assert not kept & {"matmul", "convergence", *rebuilding.own_tables()}
+
+
+def test_the_shipped_models_can_be_rebuilt(tmp_path):
+    rebuilding.pretrain(tmp_path)
+    assert (tmp_path / "pretrained.txt").stat().st_size < 2e6 and (tmp_path / "avx2.npz").stat().st_size < 20e3
+    assert Policy.load(tmp_path / "avx512.npz").instructions == "AVX-512"
+
+
+def test_finished_runs_make_a_comparison():
+    task = tk.objective(lambda x: x, knobs={"x": [1, 2, 4, 8]})
+    runs = [tk.tune(task.restrict(x=values), tk.Random(), trials=2, progress=False) for values in ([1, 2], [4, 8])]
+    race = Comparison.of_runs("line", {"low": runs[:1], "high": runs[1:]})
+    np.testing.assert_allclose(race.summary()["share"], [1, 0.25])

@@ -1,0 +1,48 @@
+"""Waiting for a calm core, and leaving time for the finals. Clocks are set by hand: nothing here asserts a speed."""
+
+import itertools
+import time
+from contextlib import closing
+from types import SimpleNamespace
+
+import pytest
+
+import toolkit as tk
+from toolkit.measuring.bench import Bench
+from toolkit.measuring.calm import Probe
+from toolkit.measuring.deadline import Deadline
+
+
+def test_a_probe_notices_a_slower_core_and_in_time_takes_it_as_usual():
+    probe, readings = Probe(), iter([1.0, 1.1, 1.4, 1.4])
+    probe.timer = SimpleNamespace(repeat=lambda *_: [next(readings)])
+    assert [probe.calm() for _ in range(3)] == [True, True, False]
+    probe.last -= 200
+    assert probe.calm()
+
+
+@pytest.mark.parametrize(("wait", "expected"), [(0, 1.4), (60, 1.0)])
+def test_a_timing_goes_on_until_the_core_is_calm(wait, expected, monkeypatch):
+    monkeypatch.setattr("toolkit.measuring.bench.WINDOW", 0)
+    calm, times = itertools.chain([False] * 3, itertools.repeat(True)), iter([1.4, 1.4, 1.3, 1.0])
+    bench = SimpleNamespace(probe=SimpleNamespace(calm=lambda: next(calm)), fastest=lambda _: next(times))
+    assert Bench.steady(bench, None, wait) == expected
+
+
+def test_slow_compilation_ends_the_search_sooner_but_never_before_half_time():
+    def overdue(left, **costs):
+        return Deadline(time.monotonic() + left, 1000, **costs).overdue()
+
+    assert not overdue(-5), "with no schedule yet, the search goes on"
+    assert not overdue(100, nests=1) and overdue(100, nests=20)
+    assert not overdue(600, nests=999)
+
+
+def test_an_overdue_search_compiles_no_more_and_keeps_its_workers_for_the_finals():
+    task = tk.kernels.matvec.task(*tk.kernels.matvec.example(m=32, n=32))
+    with closing(task.measurer()) as measurer:
+        assert next(measurer.measure([task.space.default])).ok
+        (worker,) = measurer.pool.workers
+        measurer.pool.deadline.end, measurer.pool.deadline.seconds = time.monotonic(), 1000
+        assert list(measurer.measure([task.completed({"rows": 2})])) == []
+        assert worker.alive
