@@ -88,7 +88,7 @@ def test_a_candidate_is_compiled_once_for_its_tokens_and_its_trial(monkeypatch):
 def test_tokens_that_cannot_be_had_are_refused():
     with pytest.raises(tk.LooplabError, match="has no IR"):
         ir_tokens(tk.objective(lambda x: x, knobs={"x": [1, 2]}), [{"x": 1}])
-    source = tk.load_dataset("fewshot/heat_3d-60")
+    source = tk.load_dataset("fewshot/heat_3d-64")
     with pytest.raises(tk.LooplabError, match="its own trials only"):
         ir_tokens(source, source.space.configs(source.space.neighbours(source.space.listed())))
     source.about["token_version"] = 0
@@ -120,7 +120,7 @@ def test_a_tree_follows_its_schedule():
 def test_without_the_extra_a_network_gives_the_install_line(monkeypatch):
     monkeypatch.setitem(sys.modules, "jax", None)
     for name in ("NCS", "TreeLSTM", "GraphNetwork"):
-        with pytest.raises(tk.LooplabError, match=r'pip install "looplab\[neural\]"'):
+        with pytest.raises(tk.LooplabError, match=r'pip install "\.\[neural\]"'):
             getattr(neural, name)
 
 
@@ -143,7 +143,7 @@ def test_a_tree_network_learns_saves_and_guides(name, tmp_path):
         neural.NCS.load(tmp_path / "weights")
 
     compiled = training._step._cache_size(), training._apply._cache_size()
-    task, guided = fewshot.target("heat_3d", 46), tk.Guided(kind(epochs=2), pretrained=model, candidates=100)
+    task, guided = fewshot.target("heat_3d", 54), tk.Guided(kind(epochs=2), pretrained=model, candidates=100)
     assert len(tk.tune(task, guided, trials=12, seed=0, progress=False).trials) == 12
     assert isinstance(guided.fitted, kind)
     assert RankerScorer([unseen], model=kind(epochs=1))(unseen, configs).shape == (200,)
@@ -220,5 +220,6 @@ def test_savings_are_counted_against_the_copula_and_a_miss_is_charged_in_full():
 
 
 def test_every_recorded_search_had_the_same_budget_and_beat_the_function_as_written():
-    last = load_result("fewshot").groupby(["kernel", "n", "seed", "method"]).last()
+    results = pd.concat(load_result(f"fewshot-{kernel}") for kernel in fewshot.SOURCES)
+    last = results.groupby(["kernel", "n", "seed", "method"]).last()
     assert len(last) == 6 * 3 * 10 and (last["trial"] == 300).all() and (last["best"] < last["written"]).all()

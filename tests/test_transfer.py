@@ -118,7 +118,7 @@ def test_loop_statistics_carry_a_history_to_other_knobs(loops):
 
 
 def test_a_prior_works_as_a_model_a_file_and_the_shipped_file(loops, tmp_path, monkeypatch):
-    prior, path = train_prior([record(nest("a", "b", "c")), record(TASK)], rounds=50), tmp_path / "prior.txt"
+    prior, path = train_prior([record(nest("a", "b", "c")), record(TASK)]), tmp_path / "prior.txt"
     prior.save(path)
     monkeypatch.setattr(pretrained, "SHIPPED", path)
     assert [best(nest("i", "j", "k"), tk.Guided(pretrained=given), 2) for given in (prior, path, True)] == [1, 1, 1]
@@ -127,10 +127,11 @@ def test_a_prior_works_as_a_model_a_file_and_the_shipped_file(loops, tmp_path, m
 
 
 def test_a_prior_keeps_exploration_away_from_what_is_dreadful(loops):
-    prior, task = train_prior([record(nest("a", "b", "c"))], rounds=50), nest("i", "j", "k")
-    average = np.median([trial.seconds for trial in record(task).trials])
+    prior, task = train_prior([record(nest("a", "b", "c"))]), nest("i", "j", "k")
+    # The veto grows from nothing at the average score, so it is the slowest quarter that it keeps away.
+    awful = np.quantile([trial.seconds for trial in record(task).trials], 0.75)
     warm, cold = (
-        sum(t.seconds > average for seed in range(4) for t in search(task, tk.Guided(pretrained=given), 60, seed)[10:])
+        sum(t.seconds > awful for seed in range(4) for t in search(task, tk.Guided(pretrained=given), 60, seed)[10:])
         for given in (prior, None)
     )
     assert warm < cold / 2

@@ -17,13 +17,13 @@ import joblib
 import numpy as np
 from tqdm.auto import tqdm
 
-import toolkit
 from toolkit.core.errors import LooplabError
 from toolkit.core.loop import Budget, Searcher
 from toolkit.core.space import Config
 from toolkit.core.task import Task, Trial
 from toolkit.experiments.comparison import Comparison, Curve
 from toolkit.measuring.table import Table
+from toolkit.tuning.stored import versions
 from toolkit.tuning.tune import tune
 
 __all__ = ["Comparison", "compare"]
@@ -82,7 +82,7 @@ def compare(
         "seeds": seed_list,
         "searchers": {label: _described(next(iter(made.values()))) for label, made in entrants.items()},
         "tasks": {name: _facts(task) for name, task in named_tasks.items()},
-        "versions": {"looplab": toolkit.__version__, "numpy": np.__version__},
+        "versions": versions(),
     }
     return Comparison(tuple(found[key] for key in keys), settings)
 

@@ -39,8 +39,8 @@ def record_heuristic(seconds: float) -> bool:
     until = time.monotonic() + seconds
     for name, programs, actions in zip(own_tables(), (suite.suite(), suite.sample()), (EVERY, WIDTHS), strict=True):
         path = folder() / "heuristic" / f"{name}{SUFFIX}"
-        whole = path.exists() and len(load_timings(path).names) >= len(programs)
-        if not whole and recording.record(programs, path, actions, until - time.monotonic()):
+        foreign = path.exists() and load_timings(path).about["cpu"] != host().cpu
+        if not foreign and recording.record(programs, path, actions, until - time.monotonic()):
             return False
     return True
 

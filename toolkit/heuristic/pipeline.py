@@ -5,17 +5,18 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numba
 from numba.core import caching, compiler, compiler_machinery, errors, typed_passes
 
-from toolkit import __version__
 from toolkit.core.errors import LooplabError
 from toolkit.heuristic.actions import ACTIONS
 from toolkit.heuristic.policy import Policy, State
 from toolkit.heuristic.state import read_state
 from toolkit.loops.definitions import definition
+from toolkit.loops.loading import digest
 from toolkit.loops.runtime.hints import hintable_passes
 
 
@@ -129,6 +130,10 @@ def advised(advisor: Advisor) -> Any:
     return Advised
 
 
+def own_fingerprint() -> str:
+    return digest("".join(file.read_text("utf-8") for file in sorted(Path(__file__).parent.glob("*.py"))))
+
+
 def advised_dispatcher(function: Any, policy: Policy, choices: Any, failed: Any, options: Mapping[str, Any]) -> Any:
     """A dispatcher that follows the policy, and whose disk cache holds no other policy's code."""
 
@@ -136,7 +141,7 @@ def advised_dispatcher(function: Any, policy: Policy, choices: Any, failed: Any,
         def _index_key(self, *given: Any) -> tuple[Any, ...]:
             from toolkit.loops.module import generator_fingerprint
 
-            return *super()._index_key(*given), policy.fingerprint, generator_fingerprint(), __version__
+            return *super()._index_key(*given), policy.fingerprint, generator_fingerprint(), own_fingerprint()
 
     def enable_caching() -> None:
         dispatcher._cache = Cache(function)

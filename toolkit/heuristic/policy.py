@@ -106,10 +106,10 @@ class Policy:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Atomically, since a compiler may be reading it."""
-        layers = {f"layer{n}": layer.astype(np.float32) for n, layer in enumerate(self.layers)}
-        words = {"counts": "|".join(COUNTS), "actions": "|".join(NAMES[number] for number in self.actions)}
-        about = {"format": FORMAT, "instructions": self.instructions, "limits": self.limits}
-        np.savez_compressed(archive := io.BytesIO(), **dict[str, Any](layers) | words | about)
+        layers: dict[str, Any] = {f"layer{n}": layer.astype(np.float32) for n, layer in enumerate(self.layers)}
+        words: Any = {"counts": "|".join(COUNTS), "actions": "|".join(NAMES[number] for number in self.actions)}
+        about: dict[str, Any] = {"format": FORMAT, "instructions": self.instructions, "limits": self.limits}
+        np.savez_compressed(archive := io.BytesIO(), **about, **layers, **words)
         write_whole(Path(path), archive.getvalue())
 
     @classmethod

@@ -38,6 +38,8 @@ class Unsupported(Exception):
 
 def kind_of(numba_type: Any) -> str:
     kind = str(types.unliteral(numba_type))
+    if isinstance(numba_type, types.List):
+        raise Unsupported("a list is not scheduled; make it an array with np.asarray")
     if kind not in KINDS:
         raise Unsupported(f"values of type {kind} are not scheduled, only booleans, integers and real floats")
     return kind

@@ -40,7 +40,9 @@ def dependence(loop: Loop, accesses: Sequence[Access]) -> Refusal | None:
                 return Refusal(write.line, f"the data decide which cell of {write.cell.array} is used, so two may meet")
             if write.cell == other.cell:
                 return Refusal(write.line, f"several steps of loop {name} write {shown}")
-            verb, remedy = ("writes", "") if other.writes else ("reads", " (if you want the old values, write to a second array)")
+            verb, remedy = (
+                ("writes", "") if other.writes else ("reads", " (if you want the old values, write to a second array)")
+            )
             return Refusal(
                 write.line, f"loop {name} {verb} {spelled(other.cell)}, which another step may write{remedy}"
             )

@@ -54,8 +54,11 @@ def orders(names: Sequence[str]) -> list[str]:
     return [",".join([*names[:-PERMUTED], *order]) for order in itertools.permutations(names[-PERMUTED:])]
 
 
-def first_guess(outline: Outline, target: Target, threads: int) -> Config:
-    """A sound schedule by rule of thumb: contiguous lanes, and a register tile where operands are reused."""
+def first_guess(outline: Outline, target: Target, threads: int, choice: int = 0) -> Config:
+    """A sound schedule by rule of thumb: contiguous lanes, and a register tile where operands are reused.
+
+    A `choice` above zero gives the lanes to the next most suitable loop.
+    """
     knobs, band, depth = knobs_of(outline, target, threads), outline.band, len(outline.loops)
     width = max(target.vector_bytes // outline.itemsizes[1], 2)
 
@@ -67,7 +70,7 @@ def first_guess(outline: Outline, target: Target, threads: int) -> Config:
             total += (o.reads + o.writes) / rarer * ((1.02 if o.pack else width) if strided else 1)
         return total * ceil(outline.extents[loop], width) * width / outline.extents[loop]
 
-    vector = min((n for n in range(depth) if outline.vectorisable[n]), key=cost, default=-1)
+    vector = [-1, *sorted((n for n in range(depth) if outline.vectorisable[n]), key=cost)[: choice + 1]][-1]
     others = [n for n in range(band) if n != vector and outline.vectorisable[n]]
     loaded = [o for o in outline.operands if o.moves(vector)]
     jam = max(others, key=lambda n: (sum(not o.moves(n) for o in loaded), min(outline.extents[n], 8), n), default=-1)
@@ -84,6 +87,8 @@ def first_guess(outline: Outline, target: Target, threads: int) -> Config:
     guess |= {"order": ",".join(outline.loops[n] for n in order), "unroll": 1 if reused else 4}
     guess |= {"vectors": 1 if transposed and not reused else vectors, "jam": outline.loops[jam]}
     guess |= {"rows": max(min(room // vectors, 6), 1) if reused else 8 if transposed else 1}
+    if choice and reused and vector >= band:  # along a sum, only further rows share a load
+        guess |= {"vectors": 1, "rows": max(rows for rows in ROWS if rows <= max(room, 1))}
     guess |= {"thread": outline.loops[max(range(band), key=lambda n: outline.extents[n], default=0)]}
     guess |= {o.pack: "panel" for o in loaded if o.pack and ((reused and vector < band) or abs(o.stride(vector)) != 1)}
     return {name: guess[name] if guess[name] in values else values[0] for name, values in knobs.items()}
@@ -133,7 +138,18 @@ class ScheduleSpace(Space):
     @property
     def default(self) -> Config:
         """The rule-of-thumb configuration, or the nearest that a restricted space offers."""
-        guess = {p + name: v for lead, p in self.prefixes.items() for name, v in self.guesses[lead].items()}
+        return self._nearest(self.guesses)
+
+    def starts(self, count: int = 3) -> list[Config]:
+        """The default, and the like with other loops in the lanes. No single knob leads from one to another."""
+        others = [
+            {lead: first_guess(lead, self.target, self.threads_of(lead), choice) for lead in self.prefixes}
+            for choice in range(1, count)
+        ]
+        return [self._nearest(guesses) for guesses in (self.guesses, *others)]
+
+    def _nearest(self, guesses: Mapping[Outline, Config]) -> Config:
+        guess = {p + name: v for lead, p in self.prefixes.items() for name, v in guesses[lead].items()}
         return {
             name: guess[name] if guess.get(name, ...) in values else values[0] for name, values in self.knobs.items()
         }

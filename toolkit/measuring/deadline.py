@@ -12,7 +12,7 @@ LONGEST_RACE, LONGEST_WAIT = 1.0, 10.0
 
 @dataclass
 class Deadline:
-    """`end` is a `time.monotonic()`. The costs are seconds as measured in this run, since machines differ severalfold."""
+    """`end` is a `time.monotonic()`. The costs are seconds as measured in this run, since machines differ."""
 
     end: float = math.inf
     seconds: float = math.inf

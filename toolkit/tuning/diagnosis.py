@@ -80,7 +80,8 @@ def diagnose(space: Space, trials: Sequence[Trial]) -> Diagnosis:
         verdict = "stuck exploiting"
         advice = (
             "It may have found the optimum, but it is not looking elsewhere. Explore more, as with "
-            "Guided(explore=0.4), begin more widely with Guided(starts=30), or see whether another seed ends here too."
+            "Guided(explore=0.4), begin more widely with Guided(starts=30, pretrained=False), or see whether another "
+            "seed ends here too."
         )
     elif diversity is not None and diversity > WIDE:
         verdict, advice = "wandering", _focusing_advice(accuracy)
@@ -93,7 +94,7 @@ def diagnose(space: Space, trials: Sequence[Trial]) -> Diagnosis:
 
 def _focusing_advice(accuracy: float | None) -> str:
     if accuracy is None:
-        return "No model steers it. Use Guided(), which spends its trials where they are likely to be fast."
+        return "No model steers it, or none for long. Guided() spends its trials where they are likely to be fast."
     if accuracy < WEAK_MODEL:
         return (
             "The model is too weak for this space, or noise hides the differences. Narrow the space with "

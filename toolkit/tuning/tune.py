@@ -163,16 +163,17 @@ def is_kernel(task: Task) -> bool:
 
 
 def prepared(searcher: Any, task: Any) -> Any:
-    """`Guided` by default. Unless told to start cold, on a kernel it has the pretrained ranker and a first guess."""
+    """`Guided` by default. Unless told to start cold, on a kernel it has the pretrained ranker and first guesses."""
     if searcher is None:
         from toolkit.search.guided import Guided
 
         searcher = Guided()
     if isinstance(searcher, type) or not all(callable(getattr(searcher, m, None)) for m in ("start", "ask", "tell")):
-        raise LooplabError(f"A searcher is an object with start, ask and tell, such as tk.Random(); not {searcher!r}.")
+        hint = f" Did you mean trials={searcher}?" if isinstance(searcher, int) else ""
+        raise LooplabError(f"A searcher has start, ask and tell, as tk.Random() does; {searcher!r} has not.{hint}")
     if is_kernel(task) and getattr(searcher, "pretrained", False) is None:
         searcher = copy.copy(searcher)
-        searcher.pretrained, searcher.first = True, [*searcher.first, task.space.default]
+        searcher.pretrained, searcher.first = True, [*searcher.first, *task.space.starts()]
     return searcher
 
 

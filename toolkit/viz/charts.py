@@ -14,13 +14,12 @@ from matplotlib.colors import CenteredNorm, Normalize
 from matplotlib.ticker import NullLocator
 
 from toolkit.core.errors import LooplabError
-from toolkit.viz.style import SERIES
 from toolkit.viz.style import (
     BLUE,
     GREY,
     INK,
+    SERIES,
     SMALL,
-    colours,
     figure,
     label_line,
     plain,
