@@ -66,15 +66,15 @@ def memory() -> None:
 
 def jit() -> None:
     """On the suite's programs, with a policy that keeps the default everywhere; each side goes first by turns."""
-    policy, seconds = Policy.untrained(host().instructions), np.zeros((41, 2))
+    policy, seconds = Policy.untrained(host().instructions), np.zeros((40, 2))
     sides: list[Any] = [functools.partial(tk.jit, policy=policy), numba.njit]
-    for number, program in enumerate([sample()[0], *sample()]):  # the first warms both up
+    for number, program in enumerate(sample()):
         types = tuple(map(numba.typeof, program.cases()[0]))
-        for side in (number % 2, 1 - number % 2):
+        for side in (0, number % 2, 1 - number % 2):  # the first compiles the library code that both then share
             start = time.perf_counter()
             sides[side](program.function, **program.options).compile(types)
             seconds[number, side] = time.perf_counter() - start
-    mean, low, high = mean_interval(seconds[1:, 0] / seconds[1:, 1] - 1)
+    mean, low, high = np.expm1(mean_interval(np.log(seconds[:, 0] / seconds[:, 1])))
     print(f"tk.jit adds {mean:.0%} ({low:.0%} to {high:.0%}) to njit's compile time when it keeps the default")
 
 

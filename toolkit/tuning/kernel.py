@@ -171,7 +171,7 @@ class Kernel:
         return self._by_types._numba_type_
 
     def __repr__(self) -> str:
-        return f"<kernel {self.py_func.__name__}{self._signature}>"
+        return f"<kernel {self.py_func.__name__}({', '.join(self._signature.parameters)})>"
 
 
 def shapes_of(values: Iterable[Any]) -> list[Any]:
