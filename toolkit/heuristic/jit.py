@@ -12,6 +12,7 @@ import numba
 
 from toolkit.core.errors import LooplabError
 from toolkit.heuristic.policy import Policy, shipped
+from toolkit.loops.runtime.internals import changed, declare
 from toolkit.loops.target import host
 
 PolicyLike = Policy | str | os.PathLike[str] | None
@@ -49,17 +50,27 @@ def jit(signature_or_function: Any = None, *, policy: PolicyLike = None, **optio
     """
     if inspect.isfunction(signature_or_function) or numba.extending.is_jitted(signature_or_function):
         return jit(policy=policy, **options)(signature_or_function)
-    signatures, plain = signature_or_function, numba.njit(signature_or_function, **options)
+    return decorator(signature_or_function, policy, options)
+
+
+def decorator(signatures: Any, policy: PolicyLike, options: dict[str, Any], written: Any = None) -> Any:
+    """`written` is the function's source, where the caller has it."""
+    plain = numba.njit(signatures, **options)
 
     def decorate(function: Any) -> Any:
         choices: dict[Any, Any] = {}
         dispatcher, chosen = None, None
         if inspect.isfunction(function) and "pipeline_class" not in options and not numba.config.DISABLE_JIT:
             try:
+                if fault := changed():
+                    raise LooplabError(fault)
                 if chosen := policy_for(policy):
                     from toolkit.heuristic.pipeline import advised_dispatcher
 
-                    dispatcher = advised_dispatcher(function, chosen, choices, failed, options)
+                    dispatcher = advised_dispatcher(function, chosen, choices, failed, options, written)
+                    vars(dispatcher)["__reduce_ex__"] = lambda protocol: pickled(
+                        dispatcher, chosen, signatures, options
+                    )
             except LooplabError as error:
                 failed(error)
             except Exception as error:
@@ -68,14 +79,23 @@ def jit(signature_or_function: Any = None, *, policy: PolicyLike = None, **optio
         if dispatcher is None:
             dispatcher = plain(function)
         elif signatures is not None:
-            with numba.core.typeinfer.register_dispatcher(dispatcher):
-                for signature in signatures if isinstance(signatures, list) else [signatures]:
-                    dispatcher.compile(signature)
-                dispatcher.disable_compile()
+            declare(dispatcher, signatures if isinstance(signatures, list) else [signatures])
         dispatcher.choices, dispatcher.explain = choices, functools.partial(explain, dispatcher, chosen)
         return dispatcher
 
     return decorate
+
+
+def pickled(dispatcher: Any, policy: Any, signatures: Any, options: dict[str, Any]) -> tuple[Any, ...]:
+    """numba would pickle the function without its pipeline. Its source goes along, as a notebook's is in no file."""
+    parts = dispatcher.py_func, signatures, policy, {**options, "cache": False}, dispatcher.written
+    return unpickled, (numba.cloudpickle.dumps(parts),)
+
+
+@functools.lru_cache
+def unpickled(data: bytes) -> Any:
+    function, *settings = numba.cloudpickle.loads(data)
+    return decorator(*settings)(function)
 
 
 def explain(dispatcher: Any, policy: Policy | None) -> str:

@@ -9,15 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import caching, compiler, compiler_machinery, errors, typed_passes
 
 from toolkit.core.errors import LooplabError
 from toolkit.heuristic.actions import ACTIONS
 from toolkit.heuristic.policy import Policy, State
 from toolkit.heuristic.state import read_state
 from toolkit.loops.definitions import definition
-from toolkit.loops.loading import digest
-from toolkit.loops.runtime.hints import hintable_passes
+from toolkit.loops.runtime.internals import cache_on_disk, core, hintable_passes
 
 
 @dataclass
@@ -59,8 +57,8 @@ def source_of(function: Any) -> Any:
         return definition(function)
 
 
-@compiler_machinery.register_pass(mutates_CFG=False, analysis_only=True)
-class Advise(compiler_machinery.AnalysisPass):
+@core.compiler_machinery.register_pass(mutates_CFG=False, analysis_only=True)
+class Advise(core.compiler_machinery.AnalysisPass):
     _name = "looplab_advise"
 
     def __init__(self) -> None:
@@ -84,7 +82,7 @@ class Advise(compiler_machinery.AnalysisPass):
                 if state.locals or any("RecursiveCall" in type(kind).__name__ for kind in state.typemap.values()):
                     raise LooplabError("it calls itself, or overrides types with `locals=`")
                 made, choice.detail = scheduled(state.func_id.func, advisor.written, state.args, flags, action)
-            state.metadata["hints"] = (action.width, action.interleave, 0, False)
+            state.metadata["hints"] = (action.width, action.interleave, 0)
         except LooplabError as refusal:
             choice.applied, choice.detail = False, str(refusal)
         if not advisor.wanted(choice):
@@ -97,14 +95,14 @@ class Advise(compiler_machinery.AnalysisPass):
 def advised(advisor: Advisor) -> Any:
     """The pipeline for `numba.njit(pipeline_class=)`. Whatever goes wrong in it, numba's own has the last word."""
 
-    class Advised(compiler.Compiler):
+    class Advised(core.compiler.Compiler):
         def __init__(self, *context: Any) -> None:
             super().__init__(*context)
             self.context, self.state.advisor = context, advisor
 
         def define_pipelines(self) -> list[Any]:
             manager = hintable_passes(self.state)
-            manager.add_pass_after(Advise, typed_passes.NopythonTypeInference)
+            manager.add_pass_after(Advise, core.typed_passes.NopythonTypeInference)
             manager.finalize()
             return [manager]
 
@@ -113,44 +111,35 @@ def advised(advisor: Advisor) -> Any:
                 try:
                     return super().compile_extra(function)
                 except Replaced as replaced:
-                    plain = compiler.Compiler(*self.context)
+                    plain = core.compiler.Compiler(*self.context)
                     plain.state.return_type = self.state.return_type
                     return plain.compile_extra(replaced.args[0])
             except Exception as error:
-                if isinstance(error, Unwanted) or (
-                    isinstance(error, errors.NumbaError) and "advised" not in self.state
-                ):
+                if isinstance(error, Unwanted) or (isinstance(error, numba.NumbaError) and "advised" not in self.state):
                     raise
                 fault = error
             advisor.choices.pop(tuple(self.state.args), None)
-            result = compiler.Compiler(*self.context).compile_extra(function)
+            result = core.compiler.Compiler(*self.context).compile_extra(function)
             advisor.failed(fault)
             return result
 
     return Advised
 
 
-def own_fingerprint() -> str:
-    return digest("".join(file.read_text("utf-8") for file in sorted(Path(__file__).parent.glob("*.py"))))
-
-
-def advised_dispatcher(function: Any, policy: Policy, choices: Any, failed: Any, options: Mapping[str, Any]) -> Any:
+def advised_dispatcher(
+    function: Any, policy: Policy, choices: Any, failed: Any, options: Mapping[str, Any], written: Any = None
+) -> Any:
     """A dispatcher that follows the policy, and whose disk cache holds no other policy's code."""
 
-    class Cache(caching.FunctionCache):
-        def _index_key(self, *given: Any) -> tuple[Any, ...]:
-            from toolkit.loops.module import generator_fingerprint
-
-            return *super()._index_key(*given), policy.fingerprint, generator_fingerprint(), own_fingerprint()
-
     def enable_caching() -> None:
-        dispatcher._cache = Cache(function)
+        from toolkit.loops.module import fingerprint
 
-    pipeline = advised(Advisor(policy.choose, source_of(function), choices, failed))
+        cache_on_disk(dispatcher, policy.fingerprint, fingerprint(), fingerprint(Path(__file__).parent))
+
+    written = written or source_of(function)
+    pipeline = advised(Advisor(policy.choose, written, choices, failed))
     dispatcher = numba.njit(function, **{**options, "cache": False}, pipeline_class=pipeline)
-    if not (hasattr(dispatcher, "_cache") and hasattr(caching.FunctionCache, "_index_key")):
-        raise AttributeError("numba's cache has changed")
-    dispatcher.enable_caching = enable_caching
+    dispatcher.enable_caching, dispatcher.written = enable_caching, written
     if options.get("cache"):
         enable_caching()
     return dispatcher

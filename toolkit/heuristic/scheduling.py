@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from numba.core import config
+from numba import config
 
 from toolkit.core.errors import LooplabError
 from toolkit.heuristic.actions import Action

@@ -9,9 +9,12 @@ import operator
 from collections import Counter
 from typing import Any
 
-from numba.core import analysis, ir, types
+from numba import types
 
 from toolkit.heuristic.policy import COUNTS, State
+from toolkit.loops.runtime.internals import core
+
+analysis, ir = core.analysis, core.ir
 
 OPERATIONS = {
     "additions": "add sub iadd isub neg abs fabs",

@@ -7,26 +7,46 @@ import base64
 import builtins
 import copy
 import enum
+import functools
+import inspect
 import math
+import os
+import re
 import symtable
 import sys
 import types
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, runtime_checkable
 
 import numba
 import numpy as np
-from numba.core.dispatcher import Dispatcher
-from numba.core.registry import cpu_target
 
 from toolkit.core.errors import LooplabError
-from toolkit.loops.definitions import definition
-from toolkit.loops.loading import UNFROZEN
+from toolkit.loops.definitions import NoSource, definition, without_docstrings
+from toolkit.loops.frozen import as_compiled
+from toolkit.loops.loading import HELD, UNFROZEN, digest
+from toolkit.loops.runtime import internals
 from toolkit.loops.tree import Names
 
 LIBRARIES = {"numpy", "numba", "scipy", *sys.stdlib_module_names} - {"__main__"}
 IGNORED_OPTIONS = {"nopython", "cache"}
+SPELLED_BYTES = 1 << 16  # a larger array is held, and not written into the text
+COPIED_BYTES = 10**6  # up to here numba freezes an array's contents; of a larger one it keeps the address
+TOKEN = re.compile(r"__held__\['([^'@]*)@[^']*'\]")
+
+
+@runtime_checkable
+class Tunable(Protocol):
+    """What capturing needs of a kernel that the captured function calls."""
+
+    py_func: Any
+    exact: bool
+    knobs: Mapping[str, Sequence[Any]]
+    targetoptions: dict[str, Any]
+    declared_signatures: list[Any]
+
+    def frozen_values(self) -> dict[str, Any]: ...
 
 
 @dataclass(frozen=True)
@@ -36,19 +56,42 @@ class Source:
     tree: ast.FunctionDef
     lines: dict[int, str]
     preamble: str
-    helpers: dict[str, ast.FunctionDef]
+    helpers: dict[str, ast.FunctionDef]  # those that may be inlined
     options: str  # njit's keyword arguments, as text
     checked: str  # the same for the reference, which checks bounds and keeps the order of floats
     taken: frozenset[str]
     numba: str  # the name under which the preamble imports numba
+    signatures: str = ""  # as text, if the user gave any
+    trees: tuple[ast.FunctionDef, ...] = ()  # of the function and of all its helpers
+    values: dict[str, Any] = field(default_factory=dict)  # its globals and closure values, by the user's names
+    held: dict[str, Any] = field(default_factory=dict)  # by token, what the preamble uses but does not spell out
+    kernels: dict[str, Any] = field(default_factory=dict)  # the helpers that are kernels, by name
+    compiled: tuple[Any, ...] = ()  # the helpers that numba compiled earlier, and that read what may have changed
+    winners: str = ""  # lines that put the winners of `kernels` in their place
 
     @property
     def name(self) -> str:
         return self.tree.name
 
     @property
+    def function(self) -> str:
+        return ast.unparse(self.tree)
+
+    @property
     def text(self) -> str:
-        return f"{self.preamble}\n\n\n{ast.unparse(self.tree)}\n"
+        return f"{self.preamble}\n\n\n{self.function}\n"
+
+    @functools.cached_property
+    def meaning(self) -> str:
+        """Equal, in any process, for functions that differ only in comments and docstrings."""
+        return digest(without_docstrings(TOKEN.sub(r"'\1'", self.text)) + self.signatures)
+
+    def embedded(self, text: str) -> str:
+        """Generated text with the held values spelled out, so that it stands alone."""
+        for token, value in self.held.items():
+            decode = f"__import__('base64').b64decode({base64.b64encode(pickled(value))!r})"
+            text = text.replace(f"__held__[{token!r}]", f"{self.numba}.cloudpickle.loads({decode})")
+        return text
 
 
 def jit_options(dispatcher: Any) -> dict[str, Any]:
@@ -56,27 +99,83 @@ def jit_options(dispatcher: Any) -> dict[str, Any]:
     return options | ({"locals": dispatcher.locals} if dispatcher.locals else {})
 
 
-def capture(function: Any, tree: ast.FunctionDef, lines: dict[int, str], options: Mapping[str, Any]) -> Source:
+def capture(
+    function: Any,
+    tree: ast.FunctionDef,
+    lines: dict[int, str],
+    options: Mapping[str, Any],
+    signatures: Sequence[Any] = (),
+) -> Source:
     """Freeze the function's globals, closure values and jitted helpers as they are now, as numba does."""
-    captor = Captor(tree)
-    main = captor.closed(function, tree)
+    captor = Captor(tree, bool(options.get("fastmath")))
+    values = outside_values(function)
+    main = captor.closed(function, tree, values)
     strict = {name: value for name, value in options.items() if name in ("error_model", "locals")}
     keywords = captor.keywords(options), captor.keywords(strict | {"boundscheck": True})
+    declared = captor.signatures(signatures)
     preamble = "\n".join([*sorted(set(captor.imports)), *[""] * bool(captor.definitions), *captor.definitions]).rstrip()
-    return Source(main, lines, preamble, captor.helpers, *keywords, frozenset(captor.names.taken), captor.numba)
+    return Source(
+        main, lines, preamble, captor.helpers, *keywords, frozenset(captor.names.taken), captor.numba, declared,
+        (main, *captor.trees), values, captor.held, captor.kernels, tuple(captor.compiled),
+    )  # fmt: skip
+
+
+def outside_values(function: Any) -> dict[str, Any]:
+    """The globals and closure values that a function names, as they are now."""
+    codes, names = [function.__code__], set()
+    for code in codes:
+        names |= set(code.co_names)
+        codes += [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
+    values = {name: function.__globals__[name] for name in names if name in function.__globals__}
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return values | {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}
 
 
 def identifiers(tree: ast.AST) -> set[str]:
     return {getattr(n, field) for n in ast.walk(tree) for field in ("id", "arg", "name") if getattr(n, field, None)}
 
 
+def is_users(module: str) -> bool:
+    return module.split(".")[0] not in LIBRARIES
+
+
+def pickled(value: Any) -> bytes:
+    try:
+        return numba.cloudpickle.dumps(value)
+    except Exception as error:
+        shown = value.name if isinstance(value, enum.Enum) else type(value).__name__
+        raise LooplabError(f"The kernel uses a {shown} that cannot be sent to a worker: {error}") from None
+
+
+def without_knobs(tree: ast.FunctionDef, knobs: Mapping[str, Any], as_parameters: bool = False) -> ast.FunctionDef:
+    """The function with plain parameters only; the user's knobs become constants, or else its last parameters."""
+    tree = copy.deepcopy(tree)
+    parameters = tree.args
+    for parameter, default in zip(parameters.kwonlyargs, parameters.kw_defaults, strict=True):
+        if parameter.arg not in knobs:
+            parameters.args.append(parameter)
+            parameters.defaults = [*parameters.defaults, default] if default else []
+    parameters.kwonlyargs, parameters.kw_defaults = [], []
+    if as_parameters:
+        starred = [parameters.vararg] if parameters.vararg else []
+        parameters.args += [*starred, *(ast.arg(name) for name in knobs)]
+        parameters.defaults, parameters.vararg = [], None
+    else:
+        tree.body[:0] = [ast.parse(f"{name} = {value!r}").body[0] for name, value in knobs.items()]
+    return tree
+
+
 class Captor:
-    def __init__(self, tree: ast.FunctionDef) -> None:
-        self.names = Names({tree.name, *dir(builtins)})
+    def __init__(self, tree: ast.FunctionDef, fastmath: bool) -> None:
+        self.names, self.fastmath = Names({tree.name, *dir(builtins)}), fastmath
         self.local_names = identifiers(tree) - self.free_names(tree)
         self.imports: list[str] = []
         self.definitions: list[str] = []
         self.helpers: dict[str, ast.FunctionDef] = {}
+        self.trees: list[ast.FunctionDef] = []
+        self.held: dict[str, Any] = {}
+        self.kernels: dict[str, Any] = {}
+        self.compiled: list[Any] = []
         self.known: dict[tuple[str, int], tuple[str, Any]] = {}
         self.numba = self.define("numba", numba)
 
@@ -88,21 +187,17 @@ class Captor:
             tables += table.get_children()
         return free
 
-    def closed(self, function: Any, tree: ast.FunctionDef) -> ast.FunctionDef:
+    def closed(self, function: Any, tree: ast.FunctionDef, scope: Mapping[str, Any]) -> ast.FunctionDef:
         """A copy of the tree in which every outside name is one that the preamble defines."""
         tree, free, captor = copy.deepcopy(tree), self.free_names(tree), self
         self.local_names |= identifiers(tree) - free
-        scope = dict(function.__globals__)
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            if cell != types.CellType():
-                scope[name] = cell.cell_contents
 
         def outside(node: ast.expr) -> tuple[Any] | None:
             """The value of a name, or of an attribute of one of the user's own modules."""
             if isinstance(node, ast.Name):
                 return (scope[node.id],) if node.id in free and node.id in scope else None
             owner = outside(node.value) if isinstance(node, ast.Attribute) else None
-            ours = owner and isinstance(owner[0], types.ModuleType) and owner[0].__name__.split(".")[0] not in LIBRARIES
+            ours = owner and isinstance(owner[0], types.ModuleType) and is_users(owner[0].__name__)
             return (getattr(owner[0], node.attr),) if ours and hasattr(owner[0], node.attr) else None  # type: ignore
 
         class Closing(ast.NodeTransformer):
@@ -131,35 +226,82 @@ class Captor:
         self.known[key] = name, value  # holding the value keeps its id from being reused
         if isinstance(value, types.ModuleType):
             self.imports.append(f"import {value.__name__}" + f" as {name}" * (name != value.__name__))
-            self.imports += [UNFROZEN] * (value.__name__.split(".")[0] not in LIBRARIES)
-        elif hasattr(value, "py_func") and (isinstance(value, Dispatcher) or hasattr(value, "task")):
-            fixed = [] if getattr(value, "_can_compile", True) else [self.literal(value.nopython_signatures)]
-            arguments = ", ".join(filter(None, [*fixed, self.keywords(jit_options(value))]))
-            own_rules = value.locals or value.targetoptions.get("boundscheck") or getattr(value, "exact", False)
-            self.helper(name, value.py_func, f"njit({arguments})", inline=not fixed and not own_rules)
-        elif isinstance(value, types.FunctionType) and value.__module__.split(".")[0] not in LIBRARIES:
+            self.imports += [UNFROZEN] * is_users(value.__name__)
+        elif numba.extending.is_jitted(value):
+            self.dispatcher(name, value)
+        elif stencil := internals.stencil_parts(value):
+            self.helper(name, stencil[0], f"stencil({self.keywords(stencil[1])})", inline=False)
+        elif isinstance(value, types.FunctionType) and is_users(value.__module__):
             self.plain_function(name, value)
+        elif isinstance(value, Tunable):
+            self.kernels[name] = value
+            self.jitted(name, value, value.targetoptions, value.declared_signatures, value.frozen_values(), value.knobs)
         else:
             self.definitions.append(f"{name} = {self.literal(value)}")
         return name
 
-    def helper(self, name: str, function: Any, decorator: str, inline: bool) -> None:
-        tree = self.closed(function, definition(function)[0])
+    def dispatcher(self, name: str, value: Any) -> None:
+        """numba keeps what a helper's globals were when it compiled that helper, so a changed one is not read again."""
+        present, frozen = outside_values(value.py_func), internals.frozen_values(value)
+        if any(frozen.get(key, now) is not now and repr(frozen[key]) != repr(now) for key, now in present.items()):
+            self.definitions.append(f"{name} = {self.hold(value, name, as_compiled(value, present | frozen))}")
+            return
+        try:
+            self.jitted(name, value, jit_options(value), internals.declared(value), present | frozen, {})
+        except NoSource:  # a lambda, one that exec made, or one whose file has been edited
+            self.definitions.append(f"{name} = {self.hold(value, name)}")
+        changeable = [
+            isinstance(now, np.ndarray) or (isinstance(now, types.ModuleType) and is_users(now.__name__))
+            for now in present.values()
+        ]
+        self.compiled += [value] * bool(frozen and any(changeable))
+
+    def jitted(
+        self,
+        name: str,
+        value: Any,
+        options: Mapping[str, Any],
+        signatures: Sequence[Any],
+        scope: Mapping[str, Any],
+        knobs: Mapping[str, Sequence[Any]],
+    ) -> None:
+        arguments = ", ".join(filter(None, [self.signatures(signatures), self.keywords(options)]))
+        inline = not signatures and self.follows(options) and not getattr(value, "exact", False)
+        self.helper(name, value.py_func, f"njit({arguments})", inline, scope, knobs)
+
+    def follows(self, options: Mapping[str, Any]) -> bool:
+        """Whether a helper with these options may come under its caller's rules."""
+        stricter = self.fastmath and not options.get("fastmath", True)
+        return not (options.get("locals") or options.get("boundscheck") or stricter)
+
+    def helper(
+        self,
+        name: str,
+        function: Any,
+        decorator: str,
+        inline: bool,
+        scope: Mapping[str, Any] | None = None,
+        knobs: Mapping[str, Sequence[Any]] | None = None,
+    ) -> None:
+        tree = self.closed(function, definition(function)[0], scope or outside_values(function))
+        if tree.args.kwonlyargs:
+            tree = without_knobs(tree, {knob: values[0] for knob, values in (knobs or {}).items()})
         tree.name = name
         self.definitions.append(f"\n@{self.numba}.{decorator}\n{ast.unparse(tree)}\n\n")
+        self.trees.append(tree)
         if inline:
             self.helpers[name] = tree
 
     def plain_function(self, name: str, function: Any) -> None:
-        cpu_target.typing_context.refresh()
         try:
-            template = cpu_target.typing_context.resolve_value_type(function).templates[0]
-        except (ValueError, AttributeError, numba.core.errors.NumbaError):
+            options = internals.jitable_options(function)
+        except (ValueError, AttributeError, numba.NumbaError):
             raise LooplabError(
                 f"{function.__name__} is a plain Python function, which numba cannot call. Decorate it with njit."
             ) from None
-        if "register_jitable" in repr(getattr(template, "_overload_func", "")):
-            self.helper(name, function, "extending.register_jitable", inline=True)
+        if options is not None:
+            arguments = f"({self.keywords(options)})" * bool(options)
+            self.helper(name, function, f"extending.register_jitable{arguments}", self.follows(options))
         elif function.__module__ != "__main__" and "<locals>" not in function.__qualname__:
             self.definitions.append(f"{name} = {self.literal(function)}")
         else:
@@ -167,6 +309,28 @@ class Captor:
 
     def keywords(self, options: Mapping[str, Any]) -> str:
         return ", ".join(f"{name}={self.literal(value)}" for name, value in sorted(options.items()))
+
+    def signatures(self, signatures: Sequence[Any]) -> str:
+        def spelled(given: Any) -> str:
+            if type(given) is numba.types.Array and given.aligned:
+                element = spelled(given.dtype)
+                return f"{self.numba}.types.Array({element}, {given.ndim}, {given.layout!r}, {not given.mutable})"
+            return self.literal(given)
+
+        texts = []
+        for arguments, result in map(internals.parsed_signature, signatures):
+            listed = ", ".join(map(spelled, arguments))
+            texts.append(
+                f"({listed}{',' * (len(arguments) == 1)})" if result is None else f"{spelled(result)}({listed})"
+            )
+        return f"[{', '.join(texts)}]" * bool(texts)
+
+    def hold(self, value: Any, description: str, portable: Any = None) -> str:
+        """The text for a value that stays an object in this process. `portable` stands in for it in others."""
+        token = f"{description}@{os.getpid()}.{id(value)}"
+        HELD[token], self.held[token] = value, value if portable is None else portable
+        self.imports.append(UNFROZEN)
+        return f"__held__[{token!r}]"
 
     def literal(self, value: Any) -> str:
         """Source text that rebuilds a value exactly."""
@@ -179,18 +343,23 @@ class Captor:
             parts = [self.literal(part) for part in (sorted(value) if kind is set else value)]
             opening, closing = "[]" if kind is list else "{}" if kind is set else ("(", "," * (len(parts) == 1) + ")")
             return opening + ", ".join(parts) + closing
+        if kind is dict:
+            return "{" + ", ".join(f"{self.literal(k)}: {self.literal(v)}" for k, v in value.items()) + "}"
         if isinstance(value, np.generic) and value.dtype.kind in "biuf":
             return f"{self.define('np', np)}.{value.dtype.name}({self.literal(value.item())})"
         if kind is np.ndarray and value.dtype.kind in "biuf" and 0 < value.size <= 256 and value.flags.c_contiguous:
             return f"{self.define('np', np)}.array({self.literal(value.tolist())}, '{value.dtype.name}')"
+        if isinstance(value, np.ndarray) and (value.nbytes > SPELLED_BYTES or not value.flags.forc):
+            frozen = value.nbytes <= COPIED_BYTES and value.flags.forc
+            return self.hold(value.copy("K") if frozen else value, f"{value.dtype.name} {value.shape}")
+        if isinstance(value, numba.types.Type) and getattr(numba.types, value.name, None) == value:
+            return f"{self.numba}.types.{value.name}"
         name = getattr(value, "__name__", "")
         for module in (getattr(value, "__module__", None), "numpy", "numpy.random", "random"):
             if module and module != "__main__" and getattr(sys.modules.get(module), name, None) is value:
                 return f"{self.define(module.rpartition('.')[2], sys.modules[module])}.{name}"
+        if inspect.isclass(value) or callable(value):
+            return self.hold(value, re.sub(r"\W", "", name) or kind.__name__)
         self.imports += [UNFROZEN] * (not isinstance(value, np.ndarray | np.generic | np.dtype | complex))
-        try:
-            encoded = base64.b85encode(numba.cloudpickle.dumps(value))
-        except Exception as error:
-            shown = value.name if isinstance(value, enum.Enum) else kind.__name__
-            raise LooplabError(f"The kernel uses a {shown} that cannot be sent to a worker: {error}") from None
+        encoded = base64.b85encode(pickled(value))
         return f"{self.numba}.cloudpickle.loads({self.define('base64', base64)}.b85decode({encoded!r}))"

@@ -14,11 +14,15 @@ from toolkit.core.errors import LooplabError
 NAMING = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare, dis.opmap["BINARY_OP"]}
 
 
+class NoSource(LooplabError):
+    """A function's text cannot be had."""
+
+
 def definition(function: Any) -> tuple[ast.FunctionDef, dict[int, str]]:
     """A function's syntax tree and its lines by number. Call this early: a notebook's cell may change."""
     name = getattr(function, "__name__", repr(function))
     if not isinstance(function, types.FunctionType) or name == "<lambda>":
-        raise LooplabError(f"A kernel must be a function written with `def`, or numba's njit of one; {name} is not.")
+        raise NoSource(f"A kernel must be a function written with `def`, or numba's njit of one; {name} is not.")
     try:
         lines, first = inspect.getsourcelines(function.__code__)
         indented = lines[0][0].isspace()
@@ -27,7 +31,7 @@ def definition(function: Any) -> tuple[ast.FunctionDef, dict[int, str]]:
         if not isinstance(tree, ast.FunctionDef) or not compiles_to(tree, function.__code__):
             raise OSError("its file has changed since it was imported")
     except (OSError, SyntaxError) as error:
-        raise LooplabError(
+        raise NoSource(
             f"The source of {name} cannot be found ({error}). Define it in a file or in a notebook's cell, not at "
             "the plain Python prompt, with `python -c` or with exec. After an edit, import it again."
         ) from None
@@ -53,3 +57,12 @@ def outline(code: types.CodeType) -> list[Any]:
     """The names, constants and operators in their order. How a name is reached depends on where the function stands."""
     values = [step.argval for step in dis.get_instructions(code) if step.opcode in NAMING]
     return [outline(value) if isinstance(value, types.CodeType) else repr(value) for value in values]
+
+
+def without_docstrings(text: str) -> str:
+    tree = ast.parse(text)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef):
+            node.body = [s for s in node.body if not (isinstance(s, ast.Expr) and isinstance(s.value, ast.Constant))]
+            node.body = node.body or [ast.Pass()]
+    return ast.unparse(tree)

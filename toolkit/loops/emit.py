@@ -11,6 +11,7 @@ from toolkit.loops.nests import Nest, distinct
 from toolkit.loops.outline import Outline, operand_groups, vectorisable
 from toolkit.loops.plans import Schedule, ceil
 from toolkit.loops.runtime.values import size_of
+from toolkit.loops.sums import fused, running_totals
 from toolkit.loops.tree import Affine, Assign, Body, If, Load, Loop, Names, Store, assigned, rewritten, spelled, walk
 
 Size = int | str
@@ -202,21 +203,22 @@ class Emitter:
         with self.under(f"if {self.guard}:") if self.guard else contextlib.nullcontext():
             self.write(f"{target} = {value}")
 
-    def body(self, body: Body, level: int) -> None:
+    def body(self, body: Body, level: int, totals: frozenset[str] = frozenset()) -> None:
         for statement in body:
             match statement:
                 case Assign(name, value):
-                    self.write(f"{name} = {spelled(value, self.packed)}")
+                    self.write(f"{name} = {spelled(fused(value, name) if name in totals else value, self.packed)}")
                 case Store(target, value):
                     self.store(spelled(target), spelled(value, self.packed))
                 case If(test, yes, no):
                     with self.under(f"if {spelled(test, self.packed)}:"):
-                        self.body(yes, level)
+                        self.body(yes, level, totals)
                     with self.under("else:") if no else contextlib.nullcontext():
-                        self.body(no, level)
+                        self.body(no, level, totals)
                 case Loop():
                     with self.inner_loop(statement, level):
-                        self.body(statement.body, level + 1)
+                        fuses = self.nest.flags and "contract" not in self.nest.flags  # which leaves it to LLVM
+                        self.body(statement.body, level + 1, totals | (running_totals(statement) if fuses else set()))
 
     def inner_loop(self, loop: Loop, level: int) -> contextlib.AbstractContextManager[None]:
         schedule, number = self.schedule, len(self.nest.band) + level

@@ -10,10 +10,10 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from numba.core import types
-from numba.core.registry import cpu_target
+from numba import types
 
 from toolkit.loops.runtime.elementary import INSTRUCTIONS, LIBRARY
+from toolkit.loops.runtime.internals import typing_context
 from toolkit.loops.runtime.linking import numba_type
 from toolkit.loops.runtime.values import KINDS
 from toolkit.loops.tree import Affine, Const, Expr, Load, Op, Var, cast, subexpressions
@@ -46,7 +46,7 @@ def kind_of(numba_type: Any) -> str:
 
 
 def unified(kinds: Sequence[str]) -> str:
-    return kind_of(cpu_target.typing_context.unify_types(*map(numba_type, kinds)))
+    return kind_of(typing_context().unify_types(*map(numba_type, kinds)))
 
 
 def is_float(kind: str) -> bool:
@@ -58,6 +58,8 @@ def constant(value: Any) -> Expr:
         return cast(constant(value.item()), value.dtype.name)
     if type(value) is int and -(2**63) < value < 2**63:
         return Affine((), value)
+    if type(value) is int and 2**63 <= value < 2**64:
+        return cast(Affine() + value, "uint64")
     if type(value) is bool:
         return Const("bool", repr(value))
     if type(value) is float:
@@ -79,7 +81,7 @@ def held_as(value: Affine, kind: str) -> Expr:
 
 def signature(function: Any, arguments: Sequence[Expr]) -> tuple[list[Expr], str]:
     """The arguments cast to what numba's chosen overload takes, and its result's kind."""
-    context = cpu_target.typing_context
+    context = typing_context()
     given = [numba_type(argument.kind) for argument in arguments]
     chosen = context.resolve_function_type(context.resolve_value_type(function), given, {})
     if chosen is None:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from toolkit.loops.nests import bounds_margins
-from toolkit.loops.program import Site
+from toolkit.loops.program import Program, Site
 from toolkit.loops.runtime.values import size_of
 from toolkit.loops.tree import Affine
 
@@ -41,3 +44,19 @@ def fitting(site: Site) -> list[str]:
             conditions.append(f"abs({array}.strides[{axis}]) >= {reach}")
             reach += f" + abs({array}.strides[{axis}]) * ({array}.shape[{axis}] - 1)"
     return list(dict.fromkeys(conditions + [f"{size} == {value}" for size, value in unit_strides(site).items()]))
+
+
+def failing(program: Program, arguments: Sequence[Any]) -> dict[int, str]:
+    """By line, why a site would run as written for these arguments, which may be changed."""
+    tests, faults, passed = {site.node.lineno: fitting(site) for site in program.sites}, {}, set()
+
+    def notice(line: int, inputs: dict[str, Any]) -> None:
+        scope = inputs | {"apart": lambda a, b: not np.may_share_memory(a, b)}
+        if test := next((test for test in tests[line] if not eval(test, scope)), None):
+            shared = test.removeprefix("apart(").removesuffix(")").replace(",", " and")
+            faults[line] = f"{shared} share memory" if test.startswith("apart(") else f"the schedule needs {test}"
+        else:
+            passed.add(line)
+
+    program.observed(arguments, notice)
+    return {line: fault for line, fault in faults.items() if line not in passed}

@@ -3,32 +3,18 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import copy
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numba
-from numba.core import compiler, typed_passes, types
+from numba import types
 from numba.extending import intrinsic
+
+from toolkit.loops.runtime.internals import infer_types
 
 Position = tuple[int, int]
 PROBE = "_looplab_probe"
-
-
-class Typed(Exception):
-    """Ends the pipeline after type inference."""
-
-
-class TypingOnly(compiler.CompilerBase):
-    def define_pipelines(self) -> None:
-        passes = compiler.DefaultPassBuilder.define_untyped_pipeline(self.state)
-        passes.add_pass(typed_passes.NopythonTypeInference, "infer types")
-        passes.finalize()
-        passes.run(self.state)
-        raise Typed
 
 
 def position(node: ast.expr) -> Position:
@@ -44,9 +30,7 @@ def infer(tree: ast.FunctionDef, scope: Mapping[str, Any], argument_types: Seque
     """Run numba's type inference; raises numba's error for a function that it cannot compile."""
     namespace = dict(scope)
     exec(compile(ast.fix_missing_locations(ast.Module([tree], [])), f"<{tree.name}>", "exec"), namespace)
-    with contextlib.suppress(Typed), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        numba.njit(namespace[tree.name], pipeline_class=TypingOnly, **options).compile(tuple(argument_types))
+    infer_types(namespace[tree.name], argument_types, **options)
 
 
 def variable_types(

@@ -27,7 +27,7 @@ def inline(reader: Any, name: str, nodes: Sequence[ast.expr], stores: bool) -> A
     ]
     try:
         seen = variable_types(tree, reader.namespace, given, everywhere=True)
-    except numba.core.errors.NumbaError:
+    except numba.NumbaError:
         raise Unsupported(f"{name} cannot be inlined for these arguments") from None
     caller, scope = reader.scope, Scope(tree, seen, prefix=f"{name}_", depth=len(reader.loops))
     reader.scope = scope

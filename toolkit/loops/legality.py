@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from toolkit.loops.runtime.values import size_of
+from toolkit.loops.runtime.values import SUMS, size_of
 from toolkit.loops.tree import (
     Access,
     Affine,
@@ -107,7 +107,7 @@ def reductions(loop: Loop, flags: Sequence[str]) -> dict[str, str]:
         if ways or way is None:
             reason = f"each step of loop {loop.var} needs the {name} of the step before, and not as a sum, min or max"
             raise Refusal(uses[-1].line, reason)
-        if kind.startswith("float") and "contract" not in flags:
+        if kind.startswith("float") and SUMS not in flags:
             raise Refusal(uses[-1].line, f"floats must agree bit for bit, so the {way} {name} keeps its order")
         found[name] = way
     return found

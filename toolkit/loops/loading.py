@@ -6,46 +6,100 @@ import ast
 import contextlib
 import ctypes
 import hashlib
+import importlib.abc
+import importlib.machinery
+import inspect
 import linecache
 import sys
 import types
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import numba
+
+from toolkit.loops.runtime.internals import RunsAsWritten, cache_on_disk, compiling, declared
 from toolkit.loops.runtime.linking import caller, compile_nest
 from toolkit.loops.runtime.lowering import signature_of
 from toolkit.loops.runtime.values import LONG
 
 UNFROZEN = "# This kernel may also need modules of your own, which can change, so its code is not cached."
+PREFIX = "looplab_kernel_"
 SLOTS = (ctypes.c_void_p * 512)()
+HELD: dict[str, Any] = {}  # by token, the values that generated modules use but do not spell out
+MODULES: dict[tuple[str, bool], Any] = {}
+
+
+class Absent(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """numba imports the module of every function in cached code, though it needs nothing from a generated one."""
+
+    def find_spec(self, name: str, *_: Any, **__: Any) -> Any:
+        return importlib.machinery.ModuleSpec(name, self) if name.startswith(PREFIX) else None
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        pass
+
+
+sys.meta_path.append(Absent())
 
 
 def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
-def load_module(text: str, file: str | None = None) -> Any:
+def load_module(text: str, file: str | None = None, nogil: bool = False) -> Any:
     """Run generated source as a module. Only one that lies in a real `file` can use numba's disk cache."""
-    name = f"looplab_kernel_{digest(f'{file}{text}')}"
-    if name not in sys.modules:
-        module, file = types.ModuleType(name), file or f"<{name}>"
-        module.__file__ = file
-        linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
-        sys.modules[name] = module
-        try:
-            exec(compile(text, file, "exec", dont_inherit=True), vars(module))
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
+    name = PREFIX + digest(text)
+
+    def prepare(function: Any) -> None:
+        if not numba.extending.is_jitted(function):
+            return
+        if nogil:
+            function.targetoptions["nogil"] = True
+        if file and UNFROZEN not in text and function.stats.cache_path is None:
+            with contextlib.suppress(RuntimeError):  # numba found no folder that it may write to
+                cache_on_disk(function)
+
+    with compiling:
+        if (key := (file or name, nogil)) not in MODULES:
+            module, shown = types.ModuleType(name), file or f"<{name}>"
+            vars(module).update(__file__=shown, __prepare__=prepare, __held__=HELD)
+            linecache.cache[shown] = (len(text), None, text.splitlines(keepends=True), shown)
+            sys.modules[name] = module
+            exec(compile(text, shown, "exec", dont_inherit=True), vars(module))
+            MODULES[key] = module
+        return MODULES[key]
 
 
-def load_function(text: str, name: str, file: str | None = None) -> Any:
-    """The numba function that a generated module defines."""
-    function = getattr(load_module(text, file), name)
-    if file and UNFROZEN not in text and function.stats.cache_path is None:
-        with contextlib.suppress(RuntimeError):  # numba found no folder that it may write to
-            function.enable_caching()
+def load_function(text: str, name: str, file: str | None = None, nogil: bool = False) -> Any:
+    """The function that a generated module defines. A pickle of it holds the module's text, and so its schedule."""
+    module = load_module(text, file, nogil)
+    function = getattr(module, name)
+    if numba.extending.is_jitted(function):
+        module.__prepare__(function)
+        vars(function)["__reduce_ex__"] = lambda protocol: (load_function, (text, name))
+    return function
+
+
+def folded(function: Any, values: Sequence[Any]) -> list[Any]:
+    """One value for each parameter: those that `*arguments` takes become a tuple."""
+    code = function.__code__
+    starred = code.co_flags & inspect.CO_VARARGS
+    return [*values[: code.co_argcount], tuple(values[code.co_argcount :])] if starred else list(values)
+
+
+def compiled(text: str, name: str, values: Sequence[Any], file: str | None = None) -> Any:
+    """The function that a generated module defines, compiled for these arguments.
+
+    It releases the GIL, so that a worker stays in reach while it hangs; cached code must keep the user's options.
+    """
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", RunsAsWritten)
+        function = load_function(text, name, file, nogil=not file)
+        if numba.extending.is_jitted(function) and not declared(function):
+            signature = tuple(map(numba.typeof, folded(function.py_func, values)))
+            if signature not in function.overloads:
+                function.compile(signature)
     return function
 
 

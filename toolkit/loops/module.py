@@ -6,7 +6,6 @@ import ast
 import builtins
 import copy
 import functools
-import hashlib
 import itertools
 import re
 import textwrap
@@ -15,16 +14,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from toolkit.loops.capture import Source
+from toolkit.loops.capture import Source, without_knobs
 from toolkit.loops.emit import Emitter, specialised
 from toolkit.loops.guards import fitting, unit_strides
+from toolkit.loops.loading import digest
 from toolkit.loops.plans import Schedule
-from toolkit.loops.program import Program, Site, without_knobs
+from toolkit.loops.program import Program, Site
 from toolkit.loops.schedules import HINTS
+from toolkit.loops.sums import mark_running_sums
 from toolkit.loops.tree import Names
 
-RUNTIME = ("values", "elementary", "memory", "ordering", "lowering", "linking", "hints")
-PROVIDED = ("lowered", "dispatching", "hinted")
+RUNTIME = ("values", "elementary", "memory", "ordering", "lowering", "internals", "linking")
+PROVIDED = ("lowered", "dispatching", "hinted", "running_sum")
 SAMPLED_SHARE = 32
 
 
@@ -91,7 +92,7 @@ class Module:
         iterations of each outermost loop run as written and the rest as scheduled.
         """
         program, source, name = self.program, self.program.source, self.name
-        pieces, calls, slots = [source.preamble], {}, itertools.count()
+        pieces, calls, slots = [source.preamble + source.winners * (mode != "sampled")], {}, itertools.count()
         for s, site in enumerate(program.sites):
             arguments, shortened = ", ".join(site.inputs), sample_of(site) if mode == "sampled" else 0
             if mode == "sampled" and not shortened:
@@ -135,23 +136,19 @@ class Module:
         scheduled = Replacing(calls).visit(copy.deepcopy(written))
         scheduled.name = name["scheduled"]
         hints = [self.settings.get(hint, 0) for hint in HINTS]
-        pipeline = (
-            f"{name['hinted']}({', '.join(map(str, hints))}, reorder={bool(program.flags)})" if any(hints) else None
-        )
-        options = source.checked if mode == "sampled" else source.options
-        arguments = f"{source.name}, {scheduled.name}, {program.types}, {pipeline}, {options}"
+        pipeline = f"{name['hinted']}({', '.join(map(str, hints))})" if any(hints) else None
+        if pipeline and program.flags:
+            mark_running_sums(scheduled, program.variable_types, name["running_sum"])
+        options = [source.signatures, source.checked if mode == "sampled" else source.options]
+        tuned = f"{{{program.types}: ({scheduled.name}, {pipeline})}}"
+        arguments = ", ".join(filter(None, [source.name, tuned, *options]))
         pieces += [ast.unparse(scheduled), ast.unparse(written), f"{source.name} = {name['dispatching']}({arguments})"]
         return "\n\n\n".join(pieces) + "\n"
 
     def linked(self, mode: str, fill: str = "empty") -> str:
         """The module, with the runtime imported from this package."""
-        homes = {"lowered": "linking", "dispatching": "linking", "hinted": "hints"}
-        imports = [
-            f"from toolkit.loops.runtime.{home} import {word}" + f" as {self.name[word]}" * (self.name[word] != word)
-            for word, home in homes.items()
-        ]
-        imports += [f"from toolkit.loops.loading import slot as {self.name['slot']}"] * (mode == "driver")
-        return "\n".join([*imports, self.assembled(mode, fill)])
+        slots = [f"from toolkit.loops.loading import slot as {self.name['slot']}"] * (mode == "driver")
+        return "\n".join([imports(self.name), *slots, self.assembled(mode, fill)])
 
     def standalone(self) -> str:
         """The module with the runtime inside it, in a scope of its own: it needs only numba and NumPy."""
@@ -166,7 +163,7 @@ class Module:
             + textwrap.indent(runtime_text(), "    ")
             + f"\n    return {', '.join(PROVIDED)}\n\n\n"
             + f"{', '.join(name[word] for word in PROVIDED)} = {name['runtime']}()\n\n"
-            + self.assembled("final")
+            + self.program.source.embedded(self.assembled("final"))
         )
 
 
@@ -201,10 +198,41 @@ def sample_of(site: Site) -> int:
     return max(length.offset // SAMPLED_SHARE, 1) if possible else 0
 
 
-def as_written(source: Source, knobs: Mapping[str, Sequence[Any]], options: str, fill: str = "empty") -> str:
+def as_written(
+    source: Source, knobs: Mapping[str, Sequence[Any]], options: str, fill: str = "empty", declared: bool = True
+) -> str:
     """A module that defines the user's function, compiled with these options."""
     tree = refilled(without_knobs(source.tree, {knob: values[0] for knob, values in knobs.items()}), fill)
-    return f"{source.preamble}\n\n\n@{source.numba}.njit({options})\n{ast.unparse(tree)}\n"
+    names = {word: Names(source.taken).fresh(word) for word in PROVIDED}
+    arguments = ", ".join(filter(None, [source.name, "{}", source.signatures * declared, options]))
+    head = f"{imports(names)}\n{source.preamble}{source.winners * (options == source.options)}"
+    return f"{head}\n\n\n{ast.unparse(tree)}\n\n\n{source.name} = {names['dispatching']}({arguments})\n"
+
+
+def imports(names: Mapping[str, str]) -> str:
+    """Lines that import the runtime from this package, under these names."""
+    homes = dict.fromkeys(PROVIDED, "linking") | {"hinted": "internals"}
+    return "\n".join(
+        f"from toolkit.loops.runtime.{home} import {word}" + f" as {names[word]}" * (names[word] != word)
+        for word, home in homes.items()
+    )
+
+
+def scoped(source: Source, name: str, modules: Sequence[Module]) -> str:
+    """Lines that bind a kernel that `source` calls to these winners of it, each in a scope of its own."""
+    names, lines, tuned = Names(source.taken), [], []
+    provided = {word: names.fresh(word) for word in PROVIDED}
+    for module in modules:
+        maker, inner = names.fresh(f"tuned_{name}"), module.program.source
+        head = f"def {maker}({', '.join(module.name[word] for word in PROVIDED)}):"
+        lines += [head + "\n" + indented(f"{module.assembled('final')}return {inner.name}")]
+        tuned += [f"{module.program.types}: {maker}({', '.join(provided.values())})"]
+    arguments = ", ".join(filter(None, [f"{name}.py_func", f"{{{', '.join(tuned)}}}", inner.signatures, inner.options]))
+    return "\n\n\n".join(["", *lines, f"{name} = {provided['dispatching']}({arguments})"])
+
+
+def indented(text: str) -> str:
+    return textwrap.indent(text, "    ")
 
 
 def refilled(tree: ast.FunctionDef, fill: str) -> ast.FunctionDef:
@@ -228,7 +256,6 @@ def runtime_text() -> str:
 
 
 @functools.cache
-def generator_fingerprint() -> str:
-    """Changes with any change to the compiler, so that no stored best outlives one."""
-    files = sorted(Path(__file__).parent.rglob("*.py"))
-    return hashlib.sha256("".join(file.read_text("utf-8") for file in files).encode()).hexdigest()[:16]
+def fingerprint(folder: Path = Path(__file__).parent) -> str:
+    """Changes with any change to the code in a folder, by default the compiler's."""
+    return digest("".join(file.read_text("utf-8") for file in sorted(folder.rglob("*.py"))))

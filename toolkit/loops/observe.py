@@ -16,6 +16,7 @@ import numba
 import numpy as np
 
 from toolkit.loops.inference import bound_names
+from toolkit.loops.loading import HELD
 
 SECONDS = 0.5
 RECORD, TICK, CHECKED = "_looplab_record", "_looplab_tick", "_looplab_checked"
@@ -48,6 +49,7 @@ def observe(
     preamble: str,
     sites: Mapping[int, tuple[Mapping[str, str], Sequence[str]]],
     arguments: Sequence[Any],
+    notice: Any = None,
 ) -> dict[int, Sighting]:
     """`sites` gives, by line, each nest's prelude and parameters. The nests themselves are skipped.
 
@@ -81,13 +83,19 @@ def observe(
     # Helpers meet arrays that the skipped nests never filled, so they check bounds, and tick if they might not end.
     module = ast.parse(preamble)
     for helper in (node for node in module.body if isinstance(node, ast.FunctionDef)):
+        if "stencil(" in ast.unparse(helper.decorator_list[0]):
+            continue
         endless = any(isinstance(node, ast.While) for node in ast.walk(helper))
         helper.decorator_list = [] if endless else [ast.Name(CHECKED)]
         if endless:
             Skipping(()).visit(helper)
     module.body.append(Skipping(sites).visit(copy.deepcopy(tree)))
-    scope: dict[str, Any] = {RECORD: lambda line, inputs: sightings[line].add(inputs), TICK: tick}
-    scope |= {"__name__": "looplab_kernel", CHECKED: numba.njit(boundscheck=True, error_model="numpy")}
+    scope: dict[str, Any] = {RECORD: notice or (lambda line, inputs: sightings[line].add(inputs)), TICK: tick}
+    scope |= {
+        "__name__": "looplab_kernel",
+        "__held__": HELD,
+        CHECKED: numba.njit(boundscheck=True, error_model="numpy"),
+    }
     exec(ast.unparse(module), scope)
     random_state = np.random.get_state()
     with contextlib.suppress(Exception), warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,20 +10,22 @@ from typing import Any
 import numba
 
 from toolkit.core.errors import LooplabError
-from toolkit.loops.capture import Source
+from toolkit.loops.capture import Source, without_knobs
+from toolkit.loops.frozen import refuse_changed
 from toolkit.loops.inference import infer, short_error, variable_types
 from toolkit.loops.legality import rounds_to_integers
 from toolkit.loops.liveness import Liveness
+from toolkit.loops.loading import load_module
 from toolkit.loops.nests import Nest, nests_of, with_careful_loads
 from toolkit.loops.observe import Sighting, observe
 from toolkit.loops.outline import Outline, outline
 from toolkit.loops.reader import Reader
 from toolkit.loops.runtime.linking import type_names
-from toolkit.loops.runtime.values import size_of
+from toolkit.loops.runtime.values import SUMS, size_of
 from toolkit.loops.tree import Affine, Loop, Names, Refusal, Var, assigned, exposed, expressions, subexpressions, walk
 
 MAX_STATEMENTS = 400
-LIBERTIES = ("nnan", "ninf", "nsz", "arcp", "afn")
+LIBERTIES = ("contract", "nnan", "ninf", "nsz", "arcp", "afn")
 
 
 @dataclass
@@ -50,25 +51,9 @@ class Site:
 
 
 def float_flags(exact: bool, fastmath: Any) -> tuple[str, ...]:
-    """What scheduled code may do to floats. "contract" also stands for leave to reorder a reduction."""
+    """What scheduled code may do to floats."""
     asked = LIBERTIES if fastmath is True or "fast" in (fastmath or ()) else fastmath or ()
-    return () if exact else ("contract", *(flag for flag in LIBERTIES if flag in asked))
-
-
-def without_knobs(tree: ast.FunctionDef, knobs: Mapping[str, Any], as_parameters: bool = False) -> ast.FunctionDef:
-    """The function with plain parameters only; the user's knobs become constants, or else its last parameters."""
-    tree = copy.deepcopy(tree)
-    parameters = tree.args
-    for parameter, default in zip(parameters.kwonlyargs, parameters.kw_defaults, strict=True):
-        if parameter.arg not in knobs:
-            parameters.args.append(parameter)
-            parameters.defaults = [*parameters.defaults, default] if default else []
-    parameters.kwonlyargs, parameters.kw_defaults = [], []
-    if as_parameters:
-        parameters.args, parameters.defaults = parameters.args + [ast.arg(name) for name in knobs], []
-    else:
-        tree.body[:0] = [ast.parse(f"{name} = {value!r}").body[0] for name, value in knobs.items()]
-    return tree
+    return () if exact else (SUMS, *(flag for flag in LIBERTIES if flag in asked))
 
 
 def is_prange(node: ast.stmt, namespace: Mapping[str, Any]) -> bool:
@@ -99,8 +84,9 @@ class Program:
         self.names = Names(source.taken)
         self.sites: list[Site] = []
         self.refusals: dict[int, Refusal] = {}  # by the line of the loop that was left as written
-        self.namespace: dict[str, Any] = {"__name__": "looplab_kernel"}
-        exec(source.preamble, self.namespace)
+        self.namespace: dict[str, Any] = vars(load_module(source.preamble))
+        for helper in source.compiled:
+            refuse_changed(helper)
         firsts = [values[0] for values in self.knobs.values()]
         self.tree = without_knobs(source.tree, self.knobs, as_parameters=True)
         self.liveness = Liveness(self.tree)
@@ -111,10 +97,15 @@ class Program:
             self.find(self.tree.body)
         sightings = {}
         if arguments is not None and self.sites:
-            wanted = {site.node.lineno: (site.prelude, list(site.inputs)) for site in self.sites}
-            sightings = observe(self.tree, source.preamble, wanted, [*arguments, *firsts])
+            sightings = self.observed(arguments)
         self.sites = [site for site in self.sites if self.settled(site, sightings.get(site.node.lineno, Sighting()))]
         self.outlines = [found for site in self.sites for found in site.outlines]
+
+    def observed(self, arguments: Sequence[Any], notice: Any = None) -> dict[int, Sighting]:
+        """The sizes at each site, by its line. `notice` is called with that line and the site's inputs."""
+        wanted = {site.node.lineno: (site.prelude, list(site.inputs)) for site in self.sites}
+        firsts = [values[0] for values in self.knobs.values()]
+        return observe(self.tree, self.source.preamble, wanted, [*arguments, *firsts], notice)
 
     def typed(self, argument_types: Sequence[Any]) -> dict[Any, Any] | Refusal:
         """Each variable's type at each use, or why no loop of this function can be read."""
@@ -206,6 +197,10 @@ class Program:
         loops = [node for node in ast.walk(self.tree) if isinstance(node, ast.For | ast.While)]
         innermost = [n for n in loops if sum(isinstance(inner, ast.For | ast.While) for inner in ast.walk(n)) == 1]
         return not self.sites or any(node.lineno in self.refusals for node in innermost)
+
+    @property
+    def takes_hints(self) -> bool:
+        return self.leaves_loops and not self.options.get("parallel")
 
     @property
     def sizes(self) -> dict[str, float]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import contextlib
+import dis
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
@@ -13,7 +14,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core import types
+from numba import types
 
 from toolkit.loops import expressions as build
 from toolkit.loops.expressions import Unsupported, as_index, held_as, kind_of, unified
@@ -294,6 +295,11 @@ class Reader:
             return self.given(ast.unparse(node), numba.typeof(outside))
         if outside is not None:
             return build.constant(outside)
+        if isinstance(node, ast.BinOp | ast.UnaryOp) and not any(isinstance(n, ast.Name) for n in ast.walk(node)):
+            # Python folds literals before numba sees them, by its own rules: 2**-1 is 0.5.
+            code = compile(ast.unparse(node), "", "eval")
+            if not any("BINARY" in step.opname for step in dis.get_instructions(code)):
+                return build.constant(eval(code))
         match node:
             case ast.Constant(number):
                 return build.constant(number)

@@ -148,6 +148,20 @@ class ScheduleSpace(Space):
         ]
         return [self._nearest(guesses) for guesses in (self.guesses, *others)]
 
+    def nearest(self, config: Mapping[str, Any]) -> Config:
+        """The allowed configuration most like one that was found for other sizes, or under another compiler."""
+
+        def closest(name: str, default: Any) -> Any:
+            wanted, values = config.get(name, default), self.knobs[name]
+            if wanted in values or not isinstance(wanted, int) or not all(isinstance(v, int) for v in values):
+                return wanted if wanted in values else default
+            whole = name.rpartition("nest")[2].lstrip("0123456789_").startswith(("tile_", "block_"))
+            return 0 if whole and wanted > max(values) else min(values, key=lambda value: abs(value - wanted))
+
+        near = {name: closest(name, default) for name, default in self.default.items()}
+        tiles = {name: value for name, value in self.default.items() if name.endswith(("rows", "vectors", "unroll"))}
+        return next((c for c in (near, near | tiles) if not self.why_not(c)), self.default)
+
     def _nearest(self, guesses: Mapping[Outline, Config]) -> Config:
         guess = {p + name: v for lead, p in self.prefixes.items() for name, v in guesses[lead].items()}
         return {

@@ -27,6 +27,11 @@ class Names:
         return name
 
 
+def wrapped(number: int) -> int:
+    """An integer as 64 bits hold it."""
+    return (number + 2**63) % 2**64 - 2**63
+
+
 @dataclass(frozen=True)
 class Affine:
     """A sum of loop variables and of integers that the nest does not change, each times a constant."""
@@ -48,11 +53,11 @@ class Affine:
 
     def __add__(self, other: Affine | int) -> Affine:
         other = Affine((), other) if isinstance(other, int) else other
-        terms = ((name, self[name] + other[name]) for name in sorted(self.names | other.names))
-        return Affine(tuple(term for term in terms if term[1]), self.offset + other.offset)
+        terms = ((name, wrapped(self[name] + other[name])) for name in sorted(self.names | other.names))
+        return Affine(tuple(term for term in terms if term[1]), wrapped(self.offset + other.offset))
 
     def __mul__(self, factor: int) -> Affine:
-        return Affine(tuple((name, c * factor) for name, c in self.terms if factor), self.offset * factor)
+        return Affine(tuple((name, c * factor) for name, c in self.terms), self.offset * factor) + 0
 
     def __sub__(self, other: Affine | int) -> Affine:
         return self + other * -1

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import copy
 import inspect
 import math
@@ -16,6 +15,7 @@ import numba
 from toolkit.core.errors import LooplabError
 from toolkit.core.space import Config
 from toolkit.core.task import Task, Trial
+from toolkit.loops.capture import TOKEN
 from toolkit.loops.explain import explain
 from toolkit.loops.loading import digest
 from toolkit.loops.module import Module, as_written, sample_of
@@ -35,6 +35,7 @@ class KernelTask(Task):
     """Made by `kernel.task(*arguments)`."""
 
     space: ScheduleSpace
+    described: dict[str, Any]  # the arguments' strides and numbers, by parameter
     thorough = False  # for a recording, whose slow trials matter too
 
     def __init__(self, kernel: Any, program: Program, snapshot: Snapshot, shapes: list[Any], threads: int) -> None:
@@ -46,9 +47,8 @@ class KernelTask(Task):
 
     def derived_space(self, threads: int, target: Target) -> ScheduleSpace:
         program = self.program
-        hints = program.leaves_loops and not program.options.get("parallel")
         own = {name: values[1:] for name, values in program.knobs.items()}
-        space = ScheduleSpace(program.outlines, target, threads, hints, own, by_name(self.kernel.where))
+        space = ScheduleSpace(program.outlines, target, threads, program.takes_hints, own, by_name(self.kernel.where))
         return space.restrict(**self.restrictions)
 
     @property
@@ -73,9 +73,9 @@ class KernelTask(Task):
     def identity(self) -> dict[str, Any]:
         source = self.program.source
         return {
-            "source": ast.unparse(source.tree),
-            "captured values": digest(source.preamble),
-            "options": f"{source.options}, exact={self.program.exact}",
+            "source": source.function,
+            "captured values": digest(TOKEN.sub(r"'\1'", source.preamble)),
+            "options": self.kernel.option_text(source),
             "argument types": self.program.types,
             "sizes": [self.shapes, self.sizes],
             "threads": self.threads,
@@ -94,6 +94,10 @@ class KernelTask(Task):
     def completed(self, config: Mapping[str, Any]) -> Config:
         """A configuration with the knobs that it leaves out at their defaults."""
         return self.space.configs(self.space.points([{**self.space.default, **config}]))[0]
+
+    def winner_fields(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        """What a run's result must hold for its winner to be found, and its code to be generated again."""
+        return self.kernel.winner_fields(self, config)
 
     def module(self, config: Mapping[str, Any]) -> Module:
         config = self.completed(config)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+
 from toolkit.loops.loading import digest
 from toolkit.store.files import write_whole
 from toolkit.store.home import home
@@ -16,3 +18,24 @@ def keep(module: str) -> str | None:
     except OSError:
         return None
     return str(path)
+
+
+def remember(key: str, module: str) -> str:
+    """Keep a module so that `recall` finds it by this key."""
+    with contextlib.suppress(OSError):
+        write_whole(home() / "code" / f"{key}.txt", f"{digest(module)}\n{module}".encode())
+    return module
+
+
+def recall(key: str) -> str | None:
+    """The module that was kept under this key, if it is still whole."""
+    with contextlib.suppress(OSError, ValueError):
+        checksum, _, module = (home() / "code" / f"{key}.txt").read_bytes().decode().partition("\n")
+        return module if checksum == digest(module) else None
+    return None
+
+
+def first_time(event: str) -> bool:
+    """Whether no process has asked about this event before."""
+    key = f"said_{digest(event)}"
+    return recall(key) is None and bool(remember(key, "said"))

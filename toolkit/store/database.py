@@ -149,6 +149,16 @@ class Store:
             query = f"{SELECT_RUNS} WHERE kernel_key = ? AND finished IS NOT NULL ORDER BY finished DESC"
             return [self._run(row) for row in sql.execute(query, [kernel_key])]
 
+    def results(self, task_name: str) -> list[tuple[str, dict[str, Any], dict[str, Any]]]:
+        """The name, identity and result of each finished run of this function; the last to finish comes first."""
+        with self._database.reading() as sql:
+            query = "SELECT name, identity, result FROM runs WHERE task_name = ? AND finished ORDER BY finished DESC"
+            return [(name, *map(self._from_json, texts)) for name, *texts in sql.execute(query, [task_name])]
+
+    def module(self, name: str) -> str | None:
+        with self._database.reading() as sql:
+            return self._named(sql, name).module
+
     def delete(self, name: str) -> None:
         with self._database.reading() as sql:
             run = self._named(sql, name)

@@ -2,66 +2,102 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
-import math
+import io
+import types as python_types
+import uuid
 import warnings
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numba
 import numpy as np
-from numba.core.cpu import CPUTargetOptions
-from numba.core.dispatcher import Dispatcher
 
 from toolkit.core.errors import LooplabError
 from toolkit.core.space import Space
-from toolkit.loops.capture import IGNORED_OPTIONS, Source, capture, jit_options
-from toolkit.loops.definitions import definition
-from toolkit.loops.loading import digest, load_function
-from toolkit.loops.module import as_written, generator_fingerprint
+from toolkit.loops.capture import IGNORED_OPTIONS, Source, capture, jit_options, outside_values
+from toolkit.loops.definitions import NoSource, definition
+from toolkit.loops.frozen import with_values
+from toolkit.loops.loading import HELD, digest, folded, load_function
+from toolkit.loops.module import as_written
+from toolkit.loops.pranges import races
 from toolkit.loops.program import Program
-from toolkit.loops.runtime.linking import swapping, type_names
-from toolkit.loops.target import Target, host
-from toolkit.store.code import keep
-from toolkit.store.database import Store, StoreError
+from toolkit.loops.runtime import internals
+from toolkit.loops.runtime.linking import type_names
+from toolkit.loops.target import Target
+from toolkit.tuning.callers import called_by, outdate_callers
+from toolkit.tuning.serving import Server
+from toolkit.tuning.status import Status, status
+from toolkit.tuning.winners import FORMAT, Winner, described, origin
 
 if TYPE_CHECKING:
     from toolkit.measuring.live import KernelTask
 
-REMEMBERED_CALLS = 1000
+KERNELS: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()  # all of this process, by token
+UNPICKLED: list[Kernel] = []  # kept, so that each job of a process pool does not compile its kernel again
 
 
 class Kernel:
     """A tunable function. Call it like the original, from Python or from `njit` code."""
 
     def __init__(
-        self, function: Any, exact: bool, knobs: Mapping[str, Iterable[Any]], where: Any, options: Mapping[str, Any]
+        self,
+        function: Any,
+        exact: bool,
+        knobs: Mapping[str, Iterable[Any]],
+        where: Any,
+        options: Mapping[str, Any],
+        signatures: Sequence[Any] = (),
     ) -> None:
-        inherited = jit_options(function) if isinstance(function, Dispatcher | Kernel) else {}
+        jitted = numba.extending.is_jitted(function)
+        inherited = jit_options(function) if jitted or isinstance(function, Kernel) else {}
         self.py_func: Any = getattr(function, "py_func", function)
-        self._tree, self._lines = definition(self.py_func)
+        if not inspect.isfunction(self.py_func):
+            raise LooplabError(
+                f"A kernel must be a function written with `def`, or numba's njit of one; {function!r:.60} is not. For "
+                "a vectorize or guvectorize function, write its loop in a function of arrays and make that the kernel."
+            )
         functools.update_wrapper(self, self.py_func, updated=())
+        self._cache = options.get("cache", jitted and function.stats.cache_path is not None)
         options = {
             "error_model": "numpy",
             **inherited,
             **{k: v for k, v in options.items() if k not in IGNORED_OPTIONS},
         }
-        if unknown := [name for name in options if name != "locals" and not hasattr(CPUTargetOptions, name)]:
+        if unknown := [name for name in options if not internals.is_option(name)]:
             raise LooplabError(
                 f"{unknown[0]} is no option of a kernel. It takes exact, knobs, where and those of njit."
             )
         if exact and options.get("fastmath"):
             raise LooplabError("exact=True keeps every float as written, and fastmath lets them change. Choose one.")
         self.targetoptions, self.locals = options, options.get("locals", {})
+        held_to = internals.declared(function) if jitted else getattr(function, "declared_signatures", ())
+        self.declared_signatures = list(signatures or held_to)
         self.exact, self.where = exact, where
         self.knobs = self._own_knobs(Space(knobs, where).knobs)
-        self._unstored: dict[str, list[tuple[dict[str, Any], str]]] = {}
-        self.forget()
+        self._definition: Any  # taken now, as a notebook's cell may change
+        try:
+            self._definition = definition(self.py_func)
+        except NoSource as error:
+            self._definition = error
+        self._sources: dict[tuple[str, ...] | None, Source] = {}
+        self._unstored: list[Winner] = []
+        self._token = uuid.uuid4().hex
+        KERNELS[self._token] = self
+        # numba freezes the globals when it compiles: at once where there are signatures, or perhaps already.
+        frozen = outside_values(self.py_func) if self.declared_signatures else {}
+        frozen |= internals.frozen_values(function) if jitted else {}
+        self._frozen = {name: value for name, value in frozen.items() if name != self.py_func.__name__} or None
+        if self.declared_signatures:
+            with contextlib.suppress(LooplabError):
+                self.source(None)
 
     def _own_knobs(self, knobs: Mapping[str, tuple[Any, ...]]) -> dict[str, tuple[Any, ...]]:
         """Each knob's values, with the parameter's default first: that is the function as written."""
-        signature, ordered = inspect.signature(self.py_func), {}
+        signature, ordered = inspect.signature(self.py_func, follow_wrapped=False), {}
         for name, values in knobs.items():
             parameter = signature.parameters.get(name)
             if parameter is None or parameter.kind is not parameter.KEYWORD_ONLY:
@@ -70,16 +106,56 @@ class Kernel:
         self._signature = signature.replace(
             parameters=[p for p in signature.parameters.values() if p.name not in knobs]
         )
+        self.parameters = list(self._signature.parameters)
         return ordered
 
-    @functools.cached_property
-    def captured(self) -> Source:
-        return capture(self.py_func, self._tree, self._lines, self.targetoptions)
+    def source(self, types: tuple[str, ...] | None) -> Source:
+        """The function with its globals as they were at its first use with these types, as numba freezes them."""
+        types = None if self.declared_signatures or None in self._sources else types
+        if types not in self._sources:
+            if isinstance(self._definition, NoSource):
+                raise self._definition
+            function = self.py_func if self._frozen is None else with_values(self.py_func, self._frozen)
+            tree, lines = self._definition
+            self._sources[types] = capture(function, tree, lines, self.targetoptions, self.declared_signatures)
+        return self._sources[types]
 
-    def _bound(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
-        bound = self._signature.bind(*arguments, **keywords)
+    def frozen_values(self) -> dict[str, Any]:
+        return next((source.values for source in self._sources.values()), None) or outside_values(self.py_func)
+
+    def option_text(self, source: Source) -> str:
+        return f"{source.options}, exact={self.exact}"
+
+    def bound(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
+        """The value of each parameter, in order."""
+        try:
+            bound = self._signature.bind(*arguments, **keywords)
+        except TypeError as error:
+            name = self.py_func.__name__
+            raise LooplabError(f"These arguments do not fit {name}{self._signature}: {error}.") from None
         bound.apply_defaults()
         return [*bound.args, *bound.kwargs.values()]
+
+    def types_of(self, values: Sequence[Any]) -> Sequence[Any]:
+        """The types that numba compiles for: those of the values, or of the signature that they fit best."""
+        try:
+            types = [numba.typeof(value) for value in folded(self.py_func, values)]
+        except (ValueError, numba.NumbaError) as error:
+            raise LooplabError(
+                f"numba cannot take one of the arguments: {error}. Pass NumPy arrays and numbers."
+            ) from None
+        if not self.declared_signatures:
+            return types
+        offered = [numba.types.none(*internals.parsed_signature(given)[0]) for given in self.declared_signatures]
+        if best := internals.typing_context().resolve_overload(self.py_func, offered, types, {}):
+            return best.args
+        raise LooplabError(
+            f"No signature of {self.py_func.__name__} takes ({', '.join(type_names(types))}). Pass what they name."
+        )
+
+    def program(self, types: Sequence[Any], examples: Sequence[Any]) -> Program:
+        source = self.server.with_winners(self.source(type_names(types)))
+        return Program(source, types, self.targetoptions, exact=self.exact, arguments=examples, knobs=self.knobs)
 
     def task(self, *arguments: Any, **keywords: Any) -> KernelTask:
         """A task for these arguments, which are copied and never changed."""
@@ -87,104 +163,149 @@ class Kernel:
         from toolkit.measuring.live import KernelTask
         from toolkit.measuring.machine import worker_count
 
-        try:
-            values = self._bound(arguments, keywords)
-        except TypeError as error:
-            raise LooplabError(
-                f"These arguments do not fit {self.py_func.__name__}{self._signature}: {error}."
-            ) from None
-        try:
-            types = [numba.typeof(value) for value in values]
-        except (ValueError, numba.core.errors.NumbaError) as error:
-            raise LooplabError(
-                f"numba cannot take one of the arguments: {error}. Pass NumPy arrays and numbers."
-            ) from None
+        if fault := internals.changed() or (numba.config.DISABLE_JIT and "NUMBA_DISABLE_JIT is set. Unset it."):
+            raise LooplabError(f"Nothing can be tuned, because {fault}")
+        values = self.bound(arguments, keywords)
+        types = self.types_of(values)
         worker_count(sum(getattr(value, "nbytes", 0) for value in values))
-        snapshot, options = Snapshot(values), self.targetoptions
-        examples = Arguments(snapshot).values
-        program = Program(self.captured, types, options, exact=self.exact, arguments=examples, knobs=self.knobs)
-        threads = numba.config.NUMBA_NUM_THREADS if options.get("parallel") else 1
-        return KernelTask(self, program, snapshot, shapes_of(values), threads)
+        snapshot, parallel = Snapshot(values), self.targetoptions.get("parallel")
+        program = self.program(types, folded(self.py_func, Arguments(snapshot).values))
+        for race in races(program) if parallel else ():
+            warnings.warn(race, stacklevel=2)
+        shapes = [list(value.shape) for value in values if isinstance(value, np.ndarray)]
+        task = KernelTask(self, program, snapshot, shapes, numba.config.NUMBA_NUM_THREADS if parallel else 1)
+        task.described = described(self.parameters, folded(self.py_func, values))
+        return task
+
+    def status(self, *arguments: Any, **keywords: Any) -> Status:
+        """What this call would run. `.tuned` is true only if scheduled code runs, and it prints as a sentence."""
+        return status(self, self.bound(arguments, keywords))
 
     def key(self, types: Sequence[str], target: Target) -> str:
-        """All that a stored winner depends on: an edit, another CPU or another compiler gives another key."""
-        source = self.captured
-        parts = (source.text, source.options, self.exact, self.knobs, tuple(types), str(target))
-        return digest(repr((*parts, generator_fingerprint(), numba.__version__)))
+        """Equal for the runs of one function, for one argument types, on one kind of CPU."""
+        source = self.source(tuple(types))
+        return digest(repr((source.meaning, self.option_text(source), self.knobs, tuple(types), str(target))))
 
-    def forget(self) -> None:
-        """Look for the best schedule again at the next call."""
-        self._chosen: dict[Any, Any] = {}
-        self._winners: dict[str, list[tuple[dict[str, Any], str]]] = {}
-        vars(self).pop("_by_types", None)
+    def winner_fields(self, task: KernelTask, config: Mapping[str, Any]) -> dict[str, Any]:
+        source = task.program.source
+        fields = {"format": FORMAT, "meaning": source.meaning, "origin": origin(source), "arguments": task.described}
+        return fields | {"config": dict(config), "task": task.identity() | {"source": ""}}
 
     def learn(self, key: str, result: dict[str, Any], module: str) -> None:
         """Take a run's winner into account, whether or not the store could keep it."""
-        self._unstored.setdefault(key, []).append((result, module))
-        self.forget()
+        self._unstored.insert(0, Winner(result.get("name", "unstored"), result["task"], result, module))
+        for kernel in list(KERNELS.values()):
+            if kernel is self or any(self in source.kernels.values() for source in kernel._sources.values()):
+                kernel.forget()
+        outdate_callers(self)
 
-    def _best(self, types: Sequence[Any], shapes: list[Any] | None) -> Any:
-        """The fastest winner among those tuned nearest to these shapes; without shapes, among the largest."""
-        key = self.key(type_names(types), host())
-        if key not in self._winners:
-            self._winners[key] = self._unstored.get(key, []) + stored_winners(key)
+    def forget(self) -> None:
+        """Look for the best schedule again at the next call."""
+        vars(self).pop("server", None)
 
-        def rank(winner: tuple[dict[str, Any], str]) -> tuple[float, float]:
-            tuned = [math.log1p(size) for shape in winner[0]["shapes"] for size in shape]
-            asked = [50.0] * len(tuned) if shapes is None else [math.log1p(size) for shape in shapes for size in shape]
-            return sum(abs(a - b) for a, b in zip(tuned, asked, strict=False)), winner[0]["call_seconds"]
-
-        if not self._winners[key]:
-            return self.as_written
-        module = min(self._winners[key], key=rank)[1]
-        return load_function(module, self.captured.name, keep(module))
+    @functools.cached_property
+    def server(self) -> Server:
+        return Server(self, self._unstored)
 
     @functools.cached_property
     def as_written(self) -> Any:
         """The function as plain numba compiles it, with the user's own options."""
-        return load_function(as_written(self.captured, self.knobs, self.captured.options), self.captured.name)
+        source = next(iter(self._sources.values()), None) or self.source(())
+        return load_function(as_written(source, self.knobs, source.options), source.name)
+
+    def plain_dispatcher(self) -> Any:
+        """numba's own dispatcher, with nothing compiled yet."""
+        function = self.py_func  # numba's cache would not notice a new winner of a kernel that this one calls
+        cache = self._cache and not any(
+            isinstance(value, Kernel) and value is not self for value in called_by(function)
+        )
+        if function.__code__.co_kwonlyargcount:  # numba's support of these is partial
+            source = self.server.with_winners(self.source(None))
+            written = load_function(as_written(source, self.knobs, source.options, declared=False), source.name)
+            function, cache = getattr(written, "py_func", written), False
+        elif self._frozen is not None:
+            function = with_values(function, self._frozen)
+        if internals.changed() and self.declared_signatures:
+            return numba.njit(self.declared_signatures, **self.targetoptions)(function)
+        made = numba.njit(function, cache=cache, **self.targetoptions)
+        if made is not function:
+            made.kernel = self
+        return made
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        if keywords:
-            if keywords.keys() & self.knobs.keys():
-                raise LooplabError("The tuner chooses a knob's value. To fix one, tune task.restrict(knob=value).")
-            arguments = tuple(self._bound(arguments, keywords))
-        look = tuple([(a.dtype, a.shape, a.strides) if type(a) is np.ndarray else type(a) for a in arguments])
-        function = self._chosen.get(look)
-        if function is None:
-            if len(self._chosen) > REMEMBERED_CALLS:
-                self._chosen.clear()
-            values = self._bound(arguments, {})
-            function = self._chosen[look] = self._best([numba.typeof(value) for value in values], shapes_of(values))
-        return function(*arguments)
+        if keywords and not self.knobs.keys().isdisjoint(keywords):
+            raise LooplabError("The tuner chooses a knob's value. To fix one, tune task.restrict(knob=value).")
+        return self.server.call(*arguments, **keywords)
 
-    @functools.cached_property
-    def _by_types(self) -> Any:
-        def choose(types: Sequence[Any]) -> Any:
-            best = self._best(types, None)
-            return best.py_func, best._compiler.pipeline_class
-
-        return numba.njit(self.as_written.py_func, pipeline_class=swapping(choose), **self.targetoptions)
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else python_types.MethodType(self, instance)
 
     @property
     def _numba_type_(self) -> Any:
-        return self._by_types._numba_type_
+        return self.server.dispatcher(None)._numba_type_
+
+    @property
+    def signatures(self) -> list[Any]:
+        """The argument types that have been compiled."""
+        dispatchers = [self.server.dispatcher(None), *self.server.dispatchers.values()]
+        return list(dict.fromkeys(types for dispatcher in dispatchers for types in dispatcher.signatures))
+
+    def __getattr__(self, name: str) -> Any:
+        """The rest of a numba dispatcher's interface."""
+        if name.startswith("_") or "_token" not in vars(self):
+            raise AttributeError(name)
+        if not name.startswith(("inspect_", "parallel_diagnostics", "get_metadata")):
+            if not hasattr(type(numba.njit(lambda: None)), name) and name not in ("overloads", "typingctx"):
+                raise AttributeError(f"A kernel has no attribute {name!r}.")
+            return getattr(self.server.dispatcher(None), name)
+        twin = self.plain_dispatcher()  # numba cannot inspect code that came from the disk
+        internals.borrow(twin, lambda types: self.server.function(types, None, cached=False))
+        for types in self.signatures:
+            twin.compile(types)
+        return getattr(twin, name)
+
+    def recompile(self) -> None:
+        """Read the function's globals again at the next call, as numba's `recompile` does."""
+        internals.drop_disk_cache(self.server.dispatcher(None))
+        self._sources, self._frozen = {}, None
+        self.forget()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By value, as numba pickles a function, and with the winners: the other process may not see the store."""
+
+        class Pickler(numba.cloudpickle.Pickler):
+            def reducer_override(self, value: Any) -> Any:
+                if not isinstance(value, Kernel):
+                    return super().reducer_override(value)
+                return object.__new__, (type(value),), value._state(), None, None, Kernel._restore
+
+        Pickler(stream := io.BytesIO()).dump(self)
+        return unpickled, (self._token, len(self._unstored), stream.getvalue())
+
+    def _state(self) -> dict[str, Any]:
+        sources = {}
+        with contextlib.suppress(LooplabError):  # the other process may not find the helpers' text
+            sources = {None: next(iter(self._sources.values()), None) or self.source(())}
+        for winner in self.server.winners:
+            winner.text()
+        kept = {name: value for name, value in vars(self).items() if name not in ("server", "as_written")}
+        return kept | {"_sources": sources, "_unstored": self.server.winners, "_cache": False}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        for source in self._sources.values():
+            HELD.update(source.held | HELD)
 
     def __repr__(self) -> str:
-        return f"<kernel {self.py_func.__name__}({', '.join(self._signature.parameters)})>"
+        return f"<kernel {self.py_func.__name__}({', '.join(self.parameters)})>"
 
 
-def shapes_of(values: Iterable[Any]) -> list[Any]:
-    return [list(value.shape) for value in values if isinstance(value, np.ndarray)]
-
-
-def stored_winners(key: str) -> list[tuple[dict[str, Any], str]]:
-    try:
-        with Store() as store:
-            return [(run.result, run.module) for run in store.winners(key) if run.result and run.module]
-    except StoreError as error:
-        warnings.warn(f"{error} Stored schedules are not used.", stacklevel=2)
-        return []
+def unpickled(token: str, learned: int, data: bytes) -> Kernel:
+    known = KERNELS.get(token)
+    if known is None or len(known._unstored) < learned:
+        known = KERNELS[token] = numba.cloudpickle.loads(data)
+        UNPICKLED[:] = [*UNPICKLED[-127:], known]
+    return known
 
 
 def kernel(
@@ -198,9 +319,16 @@ def kernel(
 ) -> Any:
     """Make a function tunable: `@kernel`, or `@kernel(...)` with these arguments and those of `numba.njit`.
 
-    With `exact`, floats agree bit for bit with the function as written. `knobs` are the user's own, passed as
-    keyword-only parameters, and `where` rules out combinations of the knobs that it names.
+    The first may be a signature or a list of them, as for `njit`. With `exact`, floats agree bit for bit with the
+    function as written. `knobs` are the user's own, passed as keyword-only parameters, and `where` rules out
+    combinations of the knobs that it names.
     """
-    if function is None:
-        return functools.partial(kernel, exact=exact, knobs=knobs, where=where, **options)
-    return Kernel(function, exact, knobs or {}, where, options)
+    if callable(function) and not isinstance(function, numba.types.Type):
+        return Kernel(function, exact, knobs or {}, where, options)
+    signatures = function if isinstance(function, list) else [] if function is None else [function]
+    try:
+        for signature in signatures:
+            internals.changed() or internals.parsed_signature(signature)
+    except Exception as error:
+        raise LooplabError(f"{signature!r} is no signature ({error}). Write it as in 'float64(float64[:])'.") from None
+    return lambda decorated: Kernel(decorated, exact, knobs or {}, where, options, signatures)

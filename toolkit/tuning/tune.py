@@ -142,6 +142,7 @@ class Tuning:
                 "shapes": task.shapes,
                 "schedule": task.space.describe(verdict.config),
                 "source": task.source(verdict.config),
+                **task.winner_fields(verdict.config),
             }
             task.kernel.learn(key, run.result, run.module)
 

@@ -25,7 +25,7 @@ def elementary(on: Arithmetic, name: str, arguments: Sequence[Value]) -> Value:
     if name == "abs" or name in INSTRUCTIONS:
         instruction = "fabs" if name == "abs" else name
         return on.each(kind, lambda *cells: on.intrinsic(instruction, *cells, flags=on.flags), *arguments)
-    if name in ("exp", "log") and "contract" in on.flags:
+    if name in ("exp", "log") and not on.exact:
         return on.each(kind, lambda x: (vector_exp if name == "exp" else vector_log)(on, x, kind), first)
     return on.each(kind, lambda *cells: lane_by_lane(on, name + "f" * (kind == "float32"), cells), *arguments)
 

@@ -5,40 +5,26 @@ from __future__ import annotations
 import ast
 import hashlib
 import inspect
-from collections.abc import Callable, Sequence
+import operator
+import re
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numba
-from llvmlite import binding
-from numba.core import cgutils, compiler, types
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
+from llvmlite import ir
+from numba import types
 from numba.extending import intrinsic
 
+from toolkit.loops.runtime.internals import core, declare, library_of, pipeline_of, supported, swapping
 from toolkit.loops.runtime.lowering import Lowering, parameters_of, results_of, signature_of
-from toolkit.loops.runtime.values import KINDS
+from toolkit.loops.runtime.values import BYTE, KINDS
 
 
-@global_compiler_lock
 def compile_nest(tree: ast.FunctionDef, flags: Sequence[str], linked: bool = False) -> tuple[Any, str]:
     """Compile a nest for this CPU. Returns the code library and the function's symbol."""
     symbol = "nest_" + hashlib.sha256(repr((ast.dump(tree), flags)).encode()).hexdigest()[:24]
-    codegen = cpu_target.target_context.codegen()
-    library = codegen.create_library(symbol)
-
-    def optimise() -> None:
-        builder = binding.create_pass_builder(codegen._tm, binding.create_pipeline_tuning_options(speed_level=2))
-        builder.getModulePassManager().run(library._final_module, builder)
-
-    # numba optimises three times over, for the sake of reference counts that a nest does not have.
-    library._optimize_functions, library._optimize_final_module = lambda module: None, optimise
-    if linked:  # the library that it joins makes the machine code
-        library._finalize_final_module = lambda: setattr(library, "_finalized", True)
-    module = library.create_ir_module(symbol)
-    Lowering(module, symbol, tree, flags)
-    library.add_ir_module(module)
-    library.finalize()
-    return library, symbol
+    return library_of(symbol, lambda module: Lowering(module, symbol, tree, flags), linked), symbol
 
 
 def numba_type(kind: str) -> Any:
@@ -50,11 +36,11 @@ def caller(tree: ast.FunctionDef, locate: Callable[[Any, Any], Any]) -> Any:
     parameters, results = parameters_of(tree), results_of(tree)
 
     def generate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
-        arguments = []
+        arguments, cgutils = [], core.cgutils
         for (_, _, axes), given, value in zip(parameters, signature.args, values, strict=True):
             if axes:
                 array = context.make_array(given)(context, builder, value)
-                arguments.append(builder.bitcast(array.data, cgutils.voidptr_t))
+                arguments.append(builder.bitcast(array.data, BYTE.as_pointer()))
                 arguments += [
                     *cgutils.unpack_tuple(builder, array.shape),
                     *cgutils.unpack_tuple(builder, array.strides),
@@ -63,8 +49,8 @@ def caller(tree: ast.FunctionDef, locate: Callable[[Any, Any], Any]) -> Any:
                 arguments.append(value)
         slots = [cgutils.alloca_once(builder, KINDS[kind]) for kind in results]
         succeeded = builder.call(locate(context, builder), arguments + slots)
-        with cgutils.if_unlikely(builder, builder.not_(succeeded)):
-            context.call_conv.return_user_exc(builder, MemoryError, ("no memory for a packed operand",))
+        with builder.if_then(builder.not_(succeeded), likely=False):
+            context.call_conv.return_user_exc(builder, MemoryError, ("no memory for a schedule's buffer",))
         loaded = [builder.load(slot) for slot in slots]
         if len(loaded) > 1:
             return context.make_tuple(builder, signature.return_type, loaded)
@@ -83,20 +69,27 @@ def caller(tree: ast.FunctionDef, locate: Callable[[Any, Any], Any]) -> Any:
 
 
 def lowered(*flags: str) -> Callable[[Any], Any]:
-    """Decorates a scheduled nest. `flags` are the liberties that LLVM may take with floats."""
+    """Decorates a scheduled nest. `flags` are the liberties that it may take with floats."""
 
     def decorate(function: Any) -> Any:
-        tree = ast.parse(inspect.getsource(function)).body[0]
+        tree = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
         assert isinstance(tree, ast.FunctionDef)
 
         def locate(context: Any, builder: Any) -> Any:
             library, symbol = compile_nest(tree, flags, linked=True)
             context.active_code_library.add_linking_library(library)
-            return cgutils.get_or_insert_function(builder.module, signature_of(tree), symbol)
+            return builder.module.globals.get(symbol) or ir.Function(builder.module, signature_of(tree), symbol)
 
         return caller(tree, locate)
 
     return decorate
+
+
+@intrinsic
+def running_sum(typing: Any, total: Any, term: Any) -> Any:
+    """`total + term`, for a sum whose terms LLVM may add in any order."""
+    common = typing.resolve_function_type(operator.add, (total, term), {}).return_type
+    return common(common, common), lambda context, builder, signature, values: builder.fadd(*values, flags=["reassoc"])
 
 
 def type_names(argument_types: Sequence[Any]) -> tuple[str, ...]:
@@ -110,28 +103,29 @@ def type_names(argument_types: Sequence[Any]) -> tuple[str, ...]:
             if given.layout != "A" and axes:
                 axes[-1 if given.layout == "C" else 0] = "::1"
             return f"{given.dtype}[{', '.join(axes)}]"
-        return str(types.unliteral(given))
+        if isinstance(given, types.Dispatcher):
+            return f"{given.dispatcher.py_func.__module__}.{given.dispatcher.py_func.__qualname__}"
+        return re.sub(r"#[0-9a-f]+(?=<)", "", str(types.unliteral(given)))  # a jitclass's name holds its address
 
     return tuple(map(name, argument_types))
 
 
-def swapping(choose: Callable[[Sequence[Any]], Any], base: Any = compiler.Compiler) -> Any:
-    """A numba pipeline that compiles `choose(argument types)`, a function and a pipeline, in place of the function."""
+def dispatching(
+    written: Any, tuned: Mapping[tuple[str, ...], Any], signatures: Sequence[Any] = (), **options: Any
+) -> Any:
+    """A numba function that is `written`, except for the argument types in `tuned`.
 
-    class Swapping(compiler.Compiler):
-        def compile_extra(self, function: Any) -> Any:
-            state = self.state
-            chosen, pipeline = choose(state.args) or (function, base)
-            context = (state.typingctx, state.targetctx, state.library, state.args, state.return_type)
-            return (pipeline or base)(*context, state.flags, state.locals).compile_extra(chosen)
-
-    return Swapping
-
-
-def dispatching(written: Any, scheduled: Any, tuned: Sequence[str], pipeline: Any = None, **options: Any) -> Any:
-    """A numba function that is `scheduled` for arguments of the `tuned` types, and `written` for all others."""
+    For each of those it has another numba function, or a Python function with the pipeline that compiles it.
+    """
 
     def choose(argument_types: Sequence[Any]) -> Any:
-        return (scheduled, pipeline) if type_names(argument_types) == tuple(tuned) else None
+        chosen = tuned.get(type_names(argument_types))
+        return chosen if isinstance(chosen, tuple | None) else (chosen.py_func, pipeline_of(chosen))
 
-    return numba.njit(written, pipeline_class=swapping(choose), **options)
+    if not supported():
+        return numba.njit(list(signatures) or None, **options)(written)
+    function = numba.njit(written, **({"pipeline_class": swapping(choose)} if tuned else {}), **options)
+    vars(function)["__reduce_ex__"] = lambda protocol: written.__qualname__  # by name, or the schedule would be lost
+    written.__globals__.get("__prepare__", id)(function)  # Looplab's loader has its say before anything is compiled
+    declare(function, signatures)
+    return function

@@ -325,6 +325,11 @@ class Lowering(Memory):
             return self.cast(arguments[0], name)
         if name in ("min", "max"):
             return reduce(lambda a, b: self.extreme(name, a, b), arguments)
+        if name == "fma":
+            a, b, total = arguments
+            if self.exact:
+                return self.binary("+", total, self.binary("*", a, b))
+            return self.each(a.kind, lambda *cells: self.intrinsic("fmuladd", *cells, flags=self.flags), *arguments)
         if name == "take":
             return self.take(arguments[0], arguments[1:])
         if name == "some":

@@ -45,7 +45,6 @@ class Memory(Arithmetic):
         super().__init__(builder, flags)
         self.edge: Any = None  # of the last vector only
         self.condition: Tile | None = None
-        self._never: Any = None  # false, as no stack cell has the address 8, though LLVM cannot know that
 
     def mask(self, row: int, vector: int, conditional: bool) -> Any:
         masks = [self.edge] if self.edge is not None and vector == self.vectors - 1 else []
@@ -219,7 +218,7 @@ class Memory(Arithmetic):
             if mask is None:
                 builder.store(cell, pointer, align=1)
             elif width:
-                mask = self._opaque(mask) if "int" in array.stored and size_of(array.kind) < 8 else mask
+                mask = self._opaque(mask) if size_of(array.kind) < 8 and array.kind != "float32" else mask
                 self.call(f"llvm.masked.store.{mangled(cell.type)}.p0", ir.VoidType(), cell, pointer, INT(1), mask)
             else:
                 with builder.if_then(mask):
@@ -240,11 +239,10 @@ class Memory(Arithmetic):
         On x86, LLVM 22 turns a truncating store under a constant mask of one lane into a store of the value before
         truncation, which overwrites the next cells.
         """
-        if self._never is None:
-            with self.builder.goto_entry_block():
-                cell = self.builder.alloca(LONG)
-                self._never = self.builder.icmp_unsigned("==", self.builder.ptrtoint(cell, LONG), LONG(8))
-        return self.builder.or_(mask, self.splat(self._never))
+        with self.builder.goto_entry_block():
+            hiding = ir.InlineAsm(ir.FunctionType(INT, [INT]), "", "=r,0")  # empty, but LLVM cannot see through it
+            never = self.builder.trunc(self.builder.call(hiding, [INT(0)]), KINDS["bool"])
+        return self.builder.or_(mask, self.splat(never))
 
     def span(self, array: Array) -> tuple[Value, Value]:
         """The first address that an array occupies, and the one after its last."""

@@ -26,7 +26,7 @@ def cell_by_cell(block: Any) -> None:
     """Move each computation down to just before its first use."""
 
     def called(instruction: Any) -> str:
-        return instruction.callee.name if isinstance(instruction, ir.CallInstr) else ""
+        return getattr(instruction.callee, "name", "") if isinstance(instruction, ir.CallInstr) else ""
 
     def writes(instruction: Any) -> bool:
         return isinstance(instruction, ir.StoreInstr) or called(instruction).startswith(WRITING)

@@ -11,6 +11,7 @@ from llvmlite import ir
 BIT, BYTE, INT, LONG = ir.IntType(1), ir.IntType(8), ir.IntType(32), ir.IntType(64)
 KINDS = {"bool": BIT, "float32": ir.FloatType(), "float64": ir.DoubleType()}
 KINDS |= {f"{sign}int{bits}": ir.IntType(bits) for sign in ("", "u") for bits in (8, 16, 32, 64)}
+SUMS = "sums"  # beside LLVM's own flags: a running sum may be fused and reordered, and functions be approximated
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,8 @@ class Arithmetic:
     """Builds LLVM instructions on tiles of the current shape: `rows` by `vectors` of `width` lanes."""
 
     def __init__(self, builder: Any, flags: Sequence[str]) -> None:
-        self.builder, self.flags = builder, tuple(flags)
+        self.builder, self.exact = builder, not flags
+        self.flags = tuple(flag for flag in flags if flag != SUMS)
         self.rows, self.vectors, self.width = 1, 1, 0
 
     def call(self, name: str, result: Any, *arguments: Any, flags: Sequence[str] = ()) -> Any:

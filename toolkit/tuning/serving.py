@@ -1,0 +1,195 @@
+"""Which code a kernel's call runs: the nearest winner's, or the function as written."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numba
+import numpy as np
+
+from toolkit.core.errors import LooplabError
+from toolkit.loops.capture import Source
+from toolkit.loops.loading import digest, load_function
+from toolkit.loops.module import Module, scoped
+from toolkit.loops.runtime import internals
+from toolkit.loops.runtime.linking import type_names
+from toolkit.loops.schedules import ScheduleSpace
+from toolkit.loops.target import host
+from toolkit.store.code import first_time, keep, recall, remember
+from toolkit.store.database import StoreError
+from toolkit.tuning.winners import Shapes, Winner, origin, stored_winners
+
+if TYPE_CHECKING:
+    from toolkit.tuning.kernel import Kernel
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The winner that serves some arguments, or else the `reason` why none does. `serial` drops its threads."""
+
+    winner: Winner | None
+    reason: str = ""
+    serial: bool = False
+
+
+class Server:
+    """Serves the winners that were known when it was made. `call` is as quick as it can be for that set."""
+
+    def __init__(self, kernel: Kernel, unstored: Sequence[Winner]) -> None:
+        self.kernel, self.winners = kernel, list(unstored)
+        self.dispatchers: dict[Shapes | None, Any] = {}
+        self.nearby: dict[tuple[int, ...], Any] = {}
+        self.said: set[str] = set()
+        try:
+            self.winners += stored_winners(kernel.py_func.__name__) if internals.supported() else []
+        except StoreError as error:
+            warnings.warn(f"{error} Stored schedules are not used.", stacklevel=4)
+        self.winners *= not (internals.changed() or numba.config.DISABLE_JIT)
+        self.tuned_shapes = {winner.shapes for winner in self.winners}
+
+    @functools.cached_property
+    def call(self) -> Callable[..., Any]:
+        with internals.compiling:
+            return self.by_shapes if len(self.tuned_shapes) > 1 else self.dispatcher(None)
+
+    def by_shapes(self, *arguments: Any, **keywords: Any) -> Any:
+        values = self.kernel.bound(arguments, keywords) if keywords else arguments
+        return self.dispatcher_for(tuple([a.shape for a in values if isinstance(a, np.ndarray)]))(
+            *arguments, **keywords
+        )
+
+    def dispatcher_for(self, shapes: Shapes) -> Any:
+        """Shapes that were not tuned share a dispatcher with those of the same powers of two."""
+        octaves = shapes if shapes in self.tuned_shapes else tuple([n.bit_length() for s in shapes for n in s])
+        if (found := self.nearby.get(octaves)) is None:  # type: ignore[arg-type]
+            with internals.compiling:
+                found = self.nearby[octaves] = self.dispatcher(self.nearest(shapes))  # type: ignore[index]
+        return found
+
+    def nearest(self, shapes: Shapes) -> Shapes | None:
+        if len(self.tuned_shapes) < 2:
+            return None
+        alike = [w for w in self.winners if list(map(len, w.shapes)) == list(map(len, shapes))]
+        return min(alike, key=lambda winner: winner.distance(shapes)).shapes if alike else None
+
+    def dispatcher(self, shapes: Shapes | None) -> Any:
+        """A numba function that takes, for each argument types, the code of the winner nearest to these shapes."""
+        with internals.compiling:
+            if shapes not in self.dispatchers:
+                made = self.dispatchers[shapes] = self.kernel.plain_dispatcher()
+                if numba.extending.is_jitted(made) and not internals.changed():
+                    internals.borrow(made, lambda types: self.function(types, shapes))
+                    try:
+                        internals.declare(made, self.kernel.declared_signatures)
+                    except BaseException:
+                        del self.dispatchers[shapes]
+                        raise
+            return self.dispatchers[shapes]
+
+    def choice(self, types: Sequence[Any], shapes: Shapes | None) -> Choice:
+        kernel, names = self.kernel, type_names(types)
+        try:
+            source = kernel.source(names)
+        except LooplabError as error:
+            return Choice(None, f"it cannot be tuned. {error}")
+        typed = [winner for winner in self.winners if winner.types == names]
+        obstacles = [winner.obstacle(source, kernel.option_text(source), kernel.knobs) for winner in typed]
+        fitting = [winner for winner, obstacle in zip(typed, obstacles, strict=True) if not obstacle]
+        advice = f"Tune it with tk.tune({kernel.py_func.__name__}.task(...))."
+        if typed and not fitting:
+            reason = f"the run {typed[0].name!r} no longer serves it: {obstacles[0]}. {advice}"
+            if first_time(repr((typed[0].name, typed[0].identity, source.meaning, obstacles[0]))):
+                self.say(f"{kernel.py_func.__name__} runs as written, as {reason}")
+            return Choice(None, reason)
+        if not fitting:
+            others = "; ".join(dict.fromkeys(f"({', '.join(winner.types)})" for winner in self.winners))
+            return Choice(
+                None, f"it has not been tuned for these types{f', only for {others}' * bool(others)}. {advice}"
+            )
+
+        def rank(winner: Winner) -> tuple[float, float]:
+            return winner.distance(shapes), winner.result["call_seconds"]
+
+        best = min(fitting, key=rank)
+        serial = best.threaded and not kernel.targetoptions.get("parallel")
+        if serial:
+            self.say(
+                f"The run {best.name!r} uses threads, which a forked process cannot. {kernel.py_func.__name__} "
+                "runs on one thread; to use them, pass parallel=True and tune again, or call run.compile()."
+            )
+            best = min([w for w in fitting if not w.threaded and rank(w)[0] <= rank(best)[0]] or [best], key=rank)
+        if best.result.get("kept"):
+            return Choice(None, f"no schedule of the run {best.name!r} was faster.")
+        return Choice(best, serial=serial and best.threaded)
+
+    def say(self, message: str) -> None:
+        if message not in self.said:
+            self.said.add(message)
+            warnings.warn(message, stacklevel=2)
+
+    def function(self, types: Sequence[Any], shapes: Shapes | None, cached: bool = True) -> Any:
+        """The winner's numba function for these types, if there is one."""
+        choice, name = self.choice(types, shapes), self.kernel.py_func.__name__
+        if choice.winner is None:
+            return None
+        try:
+            text = self.text(choice, types)
+            return load_function(text, name, keep(text) if cached else None)
+        except Exception as error:
+            self.say(f"{name} runs as written, as the run {choice.winner.name!r} gives no code now: {error}")
+            return None
+
+    def text(self, choice: Choice, types: Sequence[Any]) -> str:
+        """The module that was verified while nothing that it came from has changed, or else a new one."""
+        assert choice.winner is not None
+        winner, source = choice.winner, self.with_winners(self.kernel.source(type_names(types)))
+        if source.held:
+            return self.module(choice, types).linked("final")
+        if winner.result.get("origin") == origin(source) and not choice.serial and winner.text():
+            return winner.text()
+        key = digest(repr((origin(source), winner.identity, winner.result, choice.serial)))
+        return recall(key) or remember(key, self.module(choice, types).standalone())
+
+    def module(self, choice: Choice, types: Sequence[Any]) -> Module:
+        """The winner's configuration, or the nearest that is legal, under today's compiler."""
+        assert choice.winner is not None
+        winner, kernel = choice.winner, self.kernel
+        program = kernel.program(types, winner.examples(types, kernel.parameters))
+        threads = 1 if choice.serial else min(winner.identity["threads"], numba.config.NUMBA_NUM_THREADS)
+        own = {name: [winner.config[name]] for name in kernel.knobs}
+        space = ScheduleSpace(program.outlines, host(), threads, program.takes_hints, own)
+        config = space.nearest(winner.config)
+        return Module(program, space.schedules(config), config, host().vector_bytes)
+
+    def with_winners(self, source: Source) -> Source:
+        """The source, with the kernels that it calls bound to their winners."""
+        pieces, held = [], dict(source.held)
+        with contextlib.ExitStack() as stack:
+            CALLERS.append(self.kernel)
+            stack.callback(CALLERS.pop)
+            for name, inner in source.kernels.items():
+                modules = [] if inner in CALLERS else inner.server.modules()
+                held |= {token: value for module in modules for token, value in module.program.source.held.items()}
+                pieces += [scoped(source, name, modules)] * bool(modules)
+        return dataclasses.replace(source, winners="".join(pieces), held=held) if pieces else source
+
+    def modules(self) -> list[Module]:
+        """The winner for each argument types that were tuned, as a call from compiled code would choose it."""
+        found = []
+        for names in dict.fromkeys(winner.types for winner in self.winners):
+            with contextlib.suppress(NameError, SyntaxError, TypeError):  # only arrays and numbers can be named so
+                types = internals.parsed_signature(f"({', '.join(names)},)".replace("bool", "boolean"))[0]
+                if (choice := self.choice(types, None)).winner:
+                    found.append(self.module(choice, types))
+        return found
+
+
+CALLERS: list[
+    Any
+] = []  # the kernels whose winners are being gathered, which ends the recursion of one that calls itself

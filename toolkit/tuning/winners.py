@@ -1,0 +1,134 @@
+"""A kernel's winners. Each is a configuration, so its code can be generated again after an upgrade."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numba
+import numpy as np
+
+from toolkit.loops.capture import Source
+from toolkit.loops.definitions import without_docstrings
+from toolkit.loops.loading import digest
+from toolkit.loops.module import fingerprint
+from toolkit.loops.target import host
+from toolkit.store.database import Store, StoreError
+
+FORMAT = 2  # of the fields that `winner_fields` adds to a run's result; the first release had none
+Shapes = tuple[tuple[int, ...], ...]
+
+
+@dataclass
+class Winner:
+    """What a run found. `identity` is its task's, and `module` the code that was verified, once it has been read."""
+
+    name: str
+    identity: dict[str, Any]
+    result: dict[str, Any]
+    module: str | None = None
+
+    @property
+    def types(self) -> tuple[str, ...]:
+        return tuple(self.identity["argument types"])
+
+    @property
+    def shapes(self) -> Shapes:
+        return tuple(map(tuple, self.result["shapes"]))
+
+    @property
+    def threaded(self) -> bool:
+        return not self.result.get("kept") and bool(re.search(r"among \d+ threads", self.result.get("schedule", "")))
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return {name: tuple(v) if isinstance(v, list) else v for name, v in self.result["config"].items()}
+
+    def text(self) -> str:
+        if self.module is None:
+            with contextlib.suppress(StoreError, ValueError), Store() as store:
+                self.module = store.module(self.name)
+        return self.module or ""
+
+    def distance(self, shapes: Shapes | None) -> float:
+        """How far the tuned shapes are from these; without any, the largest are nearest."""
+        tuned = [math.log1p(size) for shape in self.shapes for size in shape]
+        asked = [50.0] * len(tuned) if shapes is None else [math.log1p(size) for shape in shapes for size in shape]
+        return sum(abs(a - b) for a, b in zip(tuned, asked, strict=False))
+
+    def obstacle(self, source: Source, options: str, knobs: Mapping[str, Sequence[Any]]) -> str:
+        """Why this is no winner for the function as it is now, on this machine; empty if it is one."""
+        if without_llvms_name(self.identity["CPU"]) != without_llvms_name(str(host())):
+            return f"it was tuned on another CPU ({self.identity['CPU']})"
+        if self.identity["options"] != options:
+            return f"it was tuned with other options ({self.identity['options']})"
+        if not means(self.identity, self.result, source):
+            return "the function, or a value or helper that it uses, has been edited since"
+        if any(self.config.get(name, ...) not in values for name, values in knobs.items()):
+            return "your knobs have other values now"
+        return ""
+
+    def examples(self, types: Sequence[Any], parameters: Sequence[str]) -> list[Any]:
+        """Stand-ins for the arguments that were tuned: zeros in their shapes, and their numbers."""
+        shapes, recorded, made = iter(self.shapes), self.result.get("arguments", {}), list[Any]()
+        for name, given in zip(parameters, types, strict=False):
+            if isinstance(given, numba.types.Array):
+                shape, dtype = next(shapes), numba.np.numpy_support.as_dtype(given.dtype)
+                zeros = np.zeros(shape, dtype, "F" if given.layout == "F" else "C")
+                made.append(strided(zeros, recorded[name]) if given.layout == "A" and name in recorded else zeros)
+            elif name in recorded:
+                made.append(tuple(recorded[name]) if isinstance(recorded[name], list) else recorded[name])
+            else:  # the first release kept an integer only in the guard of its code
+                tested = re.search(rf"(?<![\w.]){name} == (\d+)", self.text().rpartition("were tuned.")[2])
+                made.append(int(tested[1]) if tested else 1)
+        return made
+
+
+def strided(like: np.ndarray, strides: Sequence[int]) -> np.ndarray:
+    reaches = [stride * (size - 1) for stride, size in zip(strides, like.shape, strict=True)]
+    memory = np.zeros(sum(map(abs, reaches)) + like.itemsize, np.uint8)
+    return np.ndarray(like.shape, like.dtype, memory, -sum(min(reach, 0) for reach in reaches), tuple(strides))
+
+
+def without_llvms_name(cpu: str) -> str:
+    """A newer LLVM may know the same CPU by another name."""
+    return re.sub(r" \([^()]*\),", ",", cpu)
+
+
+def means(identity: Mapping[str, Any], result: Mapping[str, Any], source: Source) -> bool:
+    """Whether a stored run is of a function that differs from this one in its comments and docstrings at most."""
+    if "meaning" in result:
+        return bool(result["meaning"] == source.meaning)
+    respelled = source.held or source.kernels or re.search(r"njit\(\[|locals=|register_jitable\(", source.preamble)
+    same_values = respelled or identity["captured values"] == digest(source.preamble)
+    return bool(same_values) and without_docstrings(identity["source"]) == without_docstrings(source.function)
+
+
+def origin(source: Source) -> str:
+    """All that generated code depends on, besides its configuration."""
+    return digest(repr((source.meaning, source.winners, fingerprint(), numba.__version__, str(host()))))
+
+
+def described(parameters: Sequence[str], values: Sequence[Any]) -> dict[str, Any]:
+    """What sizes may follow from, besides the arrays' shapes: their strides, and the numbers among the arguments."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return None if None in (parts := [plain(part) for part in value]) else parts
+        value = value.item() if isinstance(value, np.generic) else value
+        return value if isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value)) else None
+
+    pairs = zip(parameters, values, strict=False)
+    return {name: list(value.strides) if isinstance(value, np.ndarray) else plain(value) for name, value in pairs}
+
+
+def stored_winners(name: str) -> list[Winner]:
+    """The winners of all functions of this name, the newest first."""
+    with Store() as store:
+        rows = store.results(name)
+    known = [row for row in rows if "CPU" in row[1] and "config" in row[2] and row[2].get("format", 1) <= FORMAT]
+    return [Winner(*row) for row in known if "shapes" in row[2]]
