@@ -24,7 +24,18 @@ from toolkit.loops.schedules import HINTS
 from toolkit.loops.sums import mark_running_sums
 from toolkit.loops.tree import Names
 
-RUNTIME = ("values", "elementary", "memory", "ordering", "lowering", "internals", "linking")
+RUNTIME = (
+    "values",
+    "formulas",
+    "coefficients",
+    "approximations",
+    "elementary",
+    "memory",
+    "ordering",
+    "lowering",
+    "internals",
+    "linking",
+)
 PROVIDED = ("lowered", "dispatching", "hinted", "running_sum")
 SAMPLED_SHARE = 32
 

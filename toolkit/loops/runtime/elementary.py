@@ -1,20 +1,20 @@
-"""Elementary functions on tiles: an instruction where there is one, a polynomial for exp and log, or the C library."""
+"""Elementary functions on tiles: an instruction where there is one, a formula, or the C library when exact."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
 
-from toolkit.loops.runtime.values import INT, Arithmetic, Ramp, Value, filled, is_vector, shaped
+from toolkit.loops.runtime.approximations import FORMULAS, SHORT_POWERS, constant_power
+from toolkit.loops.runtime.formulas import Term
+from toolkit.loops.runtime.values import INT, Arithmetic, Ramp, Value, is_vector, mangled
 
 INSTRUCTIONS = {"sqrt", "floor", "ceil", "trunc", "rint", "pow", "copysign"}
-LIBRARY = {"exp", "log", "exp2", "log2", "log10", "expm1", "log1p", "erf", "erfc", "hypot", "atan2"}
-LIBRARY |= {"sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"}
-LN2_HIGH, LN2_LOW = 0.693359375, -2.121944400546905827679e-4  # the first has few bits, so its multiples are exact
-FORMATS = {"float32": (32, 23, 127), "float64": (64, 52, 1023)}  # bits, bits of the fraction, exponent bias
+LIBRARY = {"erfc", *FORMULAS} - INSTRUCTIONS
+INLINED_INSTRUCTIONS = 400  # for a whole tile; beyond that, calls cost a tenth of the speed and compile far sooner
+POW_LANES = 4  # with fewer, the C library's tables beat the formula
 
 
 def elementary(on: Arithmetic, name: str, arguments: Sequence[Value]) -> Value:
@@ -22,12 +22,27 @@ def elementary(on: Arithmetic, name: str, arguments: Sequence[Value]) -> Value:
     kind = first.kind
     if name == "abs" and not kind.startswith("float"):
         return on.select(on.compare("<", first, on.cast(Ramp([0]), kind)), on.negate(first), first)
+    symbol = name + "f" * (kind == "float32")
+    if name in FORMULAS and not on.exact:
+        rows = on.tile(arguments[-1]).cells
+        exponent = literal_of(rows[0][0]) if name == "pow" and len(rows) == 1 else None
+        if exponent is not None and exponent in SHORT_POWERS:
+            return on.each(kind, lambda x: constant_power(Term(on, x), exponent).cell, first)
+        return on.each(kind, lambda *cells: by_formula(on, name, symbol, cells), *arguments)
     if name == "abs" or name in INSTRUCTIONS:
         instruction = "fabs" if name == "abs" else name
         return on.each(kind, lambda *cells: on.intrinsic(instruction, *cells, flags=on.flags), *arguments)
-    if name in ("exp", "log") and not on.exact:
-        return on.each(kind, lambda x: (vector_exp if name == "exp" else vector_log)(on, x, kind), first)
-    return on.each(kind, lambda *cells: lane_by_lane(on, name + "f" * (kind == "float32"), cells), *arguments)
+    return on.each(kind, lambda *cells: lane_by_lane(on, symbol, cells), *arguments)
+
+
+def literal_of(cell: Any) -> float | None:
+    """The number that a cell was written as, under any minus signs and conversions between numbers."""
+    if isinstance(cell, ir.Constant):
+        return cell.constant if isinstance(cell.constant, int | float) else None
+    if getattr(cell, "opname", "") in ("fneg", "fpext", "fptrunc", "sitofp"):
+        number = literal_of(cell.operands[0])
+        return -number if number is not None and cell.opname == "fneg" else number
+    return None
 
 
 def lane_by_lane(on: Arithmetic, symbol: str, cells: Sequence[Any]) -> Any:
@@ -40,45 +55,50 @@ def lane_by_lane(on: Arithmetic, symbol: str, cells: Sequence[Any]) -> Any:
     return result
 
 
-def polynomial(on: Arithmetic, x: Any, coefficients: Sequence[float]) -> Any:
-    total = filled(x, coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = on.intrinsic("fmuladd", total, x, filled(x, coefficient))
-    return total
+def private_function(module: Any, name: str, cells: Sequence[Any], *attributes: str) -> tuple[Any, Arithmetic]:
+    """A new function of such cells that returns the type of the first, and the means to build its body."""
+    function = ir.Function(module, ir.FunctionType(cells[0].type, [cell.type for cell in cells]), name)
+    function.linkage = "internal"
+    for attribute in ("nounwind", "readnone", *attributes):  # nobody reads the errno that the C library may set
+        function.attributes.add(attribute)
+    return function, Arithmetic(ir.IRBuilder(function.append_basic_block()), ())
 
 
-def vector_exp(on: Arithmetic, x: Any, kind: str) -> Any:
-    """exp(x) = 2^n exp(r) with |r| <= ln(2)/2, within 4 units in the last place."""
-    b, (bits, fraction, bias) = on.builder, FORMATS[kind]
-    for op, limit in ((">", (bias + 2) * math.log(2)), ("<", -(bias + fraction + 2) * math.log(2))):
-        x = b.select(b.fcmp_ordered(op, x, filled(x, limit)), filled(x, limit), x)
-    shift = filled(x, 1.5 * 2**fraction)  # adding it rounds to an integer, which then sits in the low bits
-    shifted = on.intrinsic("fmuladd", x, filled(x, 1 / math.log(2)), shift)
-    rounded = b.fsub(shifted, shift)
-    for part in (LN2_HIGH, LN2_LOW):
-        x = on.intrinsic("fmuladd", rounded, filled(x, -part), x)
-    result = polynomial(on, x, [1 / math.factorial(n) for n in range(8 if bits == 32 else 14)])
-    integers = shaped(ir.IntType(bits), x)
-    n = b.sub(b.bitcast(shifted, integers), b.bitcast(shift, integers))
-    half = b.ashr(n, filled(n, 1))
-    for power in (half, b.sub(n, half)):  # two factors, so that results overflow and underflow as they should
-        result = b.fmul(result, b.bitcast(b.shl(b.add(power, filled(n, bias)), filled(n, fraction)), x.type))
-    return result
+def by_formula(on: Arithmetic, name: str, symbol: str, cells: Sequence[Any]) -> Any:
+    """A formula is built once for each type, as a function, however many cells of a tile need it."""
+    if name == "pow" and (not is_vector(cells[0]) or cells[0].type.count < POW_LANES):
+        return lane_by_lane(on, symbol, cells)
+    module, title = on.builder.module, f"formula.{name}.{mangled(cells[0].type)}"
+    if title not in module.globals:
+        function, inner = private_function(module, title, cells)
+        outcome = FORMULAS[name](*(Term(inner, argument) for argument in function.args))
+        result, beyond = outcome if isinstance(outcome, tuple) else (outcome, None)
+        if beyond is not None:
+            with inner.builder.if_then(inner.some(beyond.cell), likely=False):
+                inner.builder.ret(result.unless(beyond, Term(inner, in_a_loop(inner, symbol, function.args))).cell)
+        inner.builder.ret(result.cell)
+    function = module.globals[title]
+    length = on.rows * on.vectors * len(function.entry_basic_block.instructions)
+    return on.builder.call(function, cells, attrs=["alwaysinline" if length <= INLINED_INSTRUCTIONS else "noinline"])
 
 
-def vector_log(on: Arithmetic, x: Any, kind: str) -> Any:
-    """log(2^n m) = n ln(2) + 2 atanh((m - 1) / (m + 1)) with m near 1, within 4 units in the last place."""
-    b, (bits, fraction, bias) = on.builder, FORMATS[kind]
-    integers = shaped(ir.IntType(bits), x)
-    subnormal = b.fcmp_ordered("<", x, filled(x, 2.0 ** (1 - bias)))
-    pattern = b.bitcast(b.select(subnormal, b.fmul(x, filled(x, 2.0**fraction)), x), integers)
-    n = b.ashr(b.sub(pattern, b.bitcast(filled(x, math.sqrt(0.5)), integers)), filled(pattern, fraction))
-    m = b.bitcast(b.sub(pattern, b.shl(n, filled(n, fraction))), x.type)
-    exponent = b.fsub(b.sitofp(n, x.type), b.select(subnormal, filled(x, float(fraction)), filled(x, 0.0)))
-    s = b.fdiv(b.fsub(m, filled(x, 1.0)), b.fadd(m, filled(x, 1.0)))
-    result = b.fmul(s, polynomial(on, b.fmul(s, s), [2 / (2 * k + 1) for k in range(5 if bits == 32 else 11)]))
-    for part in (LN2_LOW, LN2_HIGH):
-        result = on.intrinsic("fmuladd", exponent, filled(x, part), result)
-    for op, at, special in (("==", math.inf, math.inf), ("==", 0.0, -math.inf), ("<", 0.0, math.nan)):
-        result = b.select(b.fcmp_unordered(op, x, filled(x, at)), filled(x, special), result)
-    return result
+def in_a_loop(on: Arithmetic, symbol: str, cells: Sequence[Any]) -> Any:
+    """Like `lane_by_lane`, for rare cases: a loop in a function of its own adds little to compile."""
+    if not is_vector(cells[0]):
+        return lane_by_lane(on, symbol, cells)
+    title = f"library.{symbol}.{mangled(cells[0].type)}"
+    function, inner = private_function(on.builder.module, title, cells, "cold", "noinline", "optsize")
+    builder, entry = inner.builder, inner.builder.block
+    body, done = function.append_basic_block(), function.append_basic_block()
+    builder.branch(body)
+    builder.position_at_end(body)
+    lane, before = builder.phi(INT), builder.phi(cells[0].type)
+    scalar = lane_by_lane(inner, symbol, [builder.extract_element(argument, lane) for argument in function.args])
+    following, after = builder.add(lane, INT(1)), builder.insert_element(before, scalar, lane)
+    for phi, first, later in ((lane, INT(0), following), (before, function.args[0], after)):
+        phi.add_incoming(first, entry)
+        phi.add_incoming(later, body)
+    builder.cbranch(builder.icmp_unsigned("<", following, INT(cells[0].type.count)), body, done)
+    builder.position_at_end(done)
+    builder.ret(after)
+    return on.builder.call(function, cells)
