@@ -1,11 +1,16 @@
 """Runs generated code in the test's own process, and holds it to plain numba."""
 
+from contextlib import closing
+
 import numba
 import numpy as np
 
+from toolkit.core.task import Trial
 from toolkit.loops.loading import CompiledNest, fill, load_function, load_module
 from toolkit.measuring.arguments import Arguments, Snapshot
 from toolkit.measuring.verify import flattened
+from toolkit.tuning.run import Run
+from toolkit.tuning.stored import Keeper
 
 
 def function_from(text, name="kernel"):
@@ -26,6 +31,21 @@ def candidate(task, config, general=False):
 
 def finished(task, config=()):
     return load_function(task.module(dict(config)).standalone(), task.name)
+
+
+def crowned(kernel, *arguments, name=None, threads=1):
+    """Store the rule-of-thumb schedule as a winner, without a search. Returns its module."""
+    task = kernel.task(*arguments).on(threads)
+    config, key = task.space.default, kernel.key(task.program.types, task.space.target)
+    result = {"winner": 0, "seconds": 1.0, "call_seconds": 1.0, "kept": False, "shapes": task.shapes}
+    result |= {"schedule": task.space.describe(config), **task.winner_fields(config)}
+    run = Run(task.name, task.space, task.sizes, [Trial(config, 1.0)], result=result)
+    run.module = task.module(config).standalone()
+    with closing(Keeper(task, name, {}, key)) as keeper:
+        keeper.append(run.trials[0])
+        keeper.finish(run)
+    kernel.learn(key, result, run.module)
+    return run.module
 
 
 def plain(function):

@@ -132,15 +132,14 @@ def test_a_helpers_local_does_not_hide_a_modules_attribute(own_module):
     assert tk.kernel(function)(1.0) == 102
 
 
-def test_a_helper_edited_after_its_import_is_refused(own_module):
+def test_a_helper_edited_after_its_import_is_the_one_that_was_imported(own_module):
     helper = own_module("@numba.njit\ndef helper(x):\n    return x + 1").helper
 
     def calling(x):
         return helper(x)
 
     own_module("@numba.njit\ndef helper(x):\n    return x + 1000")
-    with pytest.raises(tk.LooplabError, match="changed since it was imported"):
-        tk.kernel(calling)(1)
+    assert tk.kernel(calling)(1) == finished(tk.kernel(calling).task(1))(1) == 2
 
 
 def test_code_that_calls_a_users_overload_is_never_cached(own_module):

@@ -44,8 +44,8 @@ CALL = """
 import sys, mine
 x, y = mine.example()
 assert abs(mine.sum(x[:50], y) - ((x[:50, None] - y) ** mine.POWER).sum(2)).max() < 1e-12
-(function,) = mine.sum._chosen.values()
-print(len(function.stats.cache_hits), "toolkit.measuring.pool" in sys.modules)
+function = mine.sum.server.function(mine.sum.signatures[0], None)
+print(len(function.stats.cache_hits) if function else 0, "toolkit.measuring.pool" in sys.modules)
 """
 USE_EXPORT = """
 import sys, numba, numpy as np
@@ -121,7 +121,7 @@ def test_own_knobs_join_the_space_and_the_kernel_runs_its_winner():
         out[:] = 0
         call(x, out)
         np.testing.assert_allclose(out, np.exp(x), rtol=1e-14)
-    assert list(kernel._chosen.values()) == [run.compile()]
+    assert kernel.status(x, out).tuned != run.result["kept"]
     with pytest.raises(tk.LooplabError, match=r"another task.*sizes"):
         tk.tune(kernel.task(x[:9], out), name="blocked", progress=False)
     resumed = tk.tune(task, tk.Guided(history=[tk.load_run("blocked")]), trials=7, name="blocked", progress=False)

@@ -66,6 +66,7 @@ def load_module(text: str, file: str | None = None, nogil: bool = False) -> Any:
             vars(module).update(__file__=shown, __prepare__=prepare, __held__=HELD)
             linecache.cache[shown] = (len(text), None, text.splitlines(keepends=True), shown)
             sys.modules[name] = module
+            numba.cloudpickle.register_pickle_by_value(module)  # no other process can import it
             exec(compile(text, shown, "exec", dont_inherit=True), vars(module))
             MODULES[key] = module
         return MODULES[key]

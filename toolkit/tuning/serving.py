@@ -47,7 +47,7 @@ class Server:
         self.nearby: dict[tuple[int, ...], Any] = {}
         self.said: set[str] = set()
         try:
-            self.winners += stored_winners(kernel.py_func.__name__) if internals.supported() else []
+            self.winners[:0] = stored_winners(kernel.py_func.__name__) if internals.supported() else []
         except StoreError as error:
             warnings.warn(f"{error} Stored schedules are not used.", stacklevel=4)
         self.winners *= not (internals.changed() or numba.config.DISABLE_JIT)

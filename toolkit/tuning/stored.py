@@ -38,13 +38,25 @@ class Keeper:
                 stored = self.store.begin(
                     name,
                     task_name=task.name,
-                    identity=task.identity(),
+                    identity=self.identity(task, name),
                     knobs=task.space.knobs,
                     sizes=task.sizes,
                     details=details | {"versions": versions(), "machine": platform.machine(), "schedules": schedules},
                     kernel_key=kernel_key,
                 )
                 self.id, self.name, self.earlier = stored.id, stored.name, stored.trials
+
+    def identity(self, task: Any, name: str | None) -> dict[str, Any]:
+        """The task's identity, with a stored run's text in place of one that differs only in its docstrings."""
+        identity = task.identity()
+        if "source" in identity and self.store and name is not None:
+            from toolkit.tuning.winners import means
+
+            with contextlib.suppress(LooplabError):
+                stored = self.store.load(name)
+                if "source" in stored.identity and means(stored.identity, stored.result or {}, task.program.source):
+                    identity |= {part: stored.identity[part] for part in ("source", "captured values")}
+        return identity
 
     @contextlib.contextmanager
     def guarded(self) -> Iterator[None]:

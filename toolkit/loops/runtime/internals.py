@@ -284,7 +284,7 @@ def borrow(dispatcher: Any, lender: Callable[[tuple[Any, ...]], Any]) -> None:
         if types not in other.overloads:
             other.compile(signature)
         BORROWERS.append(dispatcher)
-        return other.overloads[types]
+        return other.overloads[types]._replace(metadata=None)  # numba would record its timers there a second time
 
     dispatcher._cache.load_overload = load_overload
 
