@@ -12,8 +12,7 @@ import psutil
 import pytest
 
 import toolkit as tk
-from toolkit.measuring import pool
-from toolkit.measuring.bench import Bench
+from toolkit.measuring import pool, process
 from toolkit.measuring.messages import Build
 
 
@@ -87,10 +86,11 @@ def endless(x):
 
 
 def test_a_call_too_slow_for_the_budget_says_so():
-    with closing(tk.kernel(endless).task(np.ones(2)).measurer()) as measurer:
+    task = tk.kernel(endless).task(np.ones(2))
+    with closing(task.measurer()) as measurer:
         measurer.pool.start_seconds = 0.5
         with pytest.raises(tk.LooplabError, match=r"too slow for this budget.*smaller arguments"):
-            measurer.pool.staffed(1)
+            list(measurer.measure([task.space.default]))
 
 
 def cancelling(x):
@@ -121,31 +121,32 @@ HALVES = np.random.default_rng(0).random(5000, np.float32)
 )
 def test_right_results_are_not_called_wrong(function, x):
     task = tk.kernel(function).task(x)
-    assert Bench(task.setup()).trial(task.build({}), 1.0).status == "ok"
+    assert tk.measure(task, {}).ok
 
 
 def test_an_output_that_is_already_right_does_not_make_reordered_sums_wrong():
     arguments = tk.kernels.matvec.example(m=40, n=500)
     tk.kernels.matvec(*arguments)
     task = tk.kernels.matvec.task(*arguments)
-    assert Bench(task.setup()).trial(task.build({"vector": "j"}), 1.0).status == "ok"
+    assert tk.measure(task, {"vector": "j"}).ok
 
 
 def test_a_slow_function_is_verified_against_a_sample_that_runs_as_written(monkeypatch):
-    monkeypatch.setattr("toolkit.measuring.live.SLOW_WORK", 0)
+    monkeypatch.setattr("toolkit.measuring.references.SLOW_WORK", 0)
     task = tk.kernels.matmul.task(*tk.kernels.matmul.example(m=70, n=40, k=500))
-    bench, build = Bench(task.setup()), task.build({"vector": "j"})
-    assert task.sampled and bench.trial(build, 1.0).status == "ok"
+    build = task.build({"vector": "j"})
     short = Build(build.module, (build.nests[0].replace("range(0, 500)", "range(0, 499)"),), build.flags)
-    assert short != build and bench.trial(short, 1.0).status == "wrong"
+    assert task.sampled and short != build
+    with closing(task.measurer()) as measurer:
+        assert [outcome.status for _, outcome in measurer.pool.measure([build, short])] == ["ok", "wrong"]
 
 
 def test_a_worker_is_replaced_after_its_share_of_builds(monkeypatch):
-    monkeypatch.setattr(pool, "BUILDS_A_WORKER", 2)
+    monkeypatch.setattr(process, "BUILDS_A_WORKER", 2)
     task = tk.kernel(scaled).task(np.ones(99), np.ones(99))
     with closing(task.measurer()) as measurer:
         list(measurer.measure([task.completed({"vectors": 1})]))
-        (first,) = measurer.pool.workers
+        first = max(measurer.pool.workers, key=lambda worker: len(worker.built))
         assert next(measurer.measure([task.completed({"vectors": 2})])).ok and not first.alive
 
 

@@ -198,7 +198,9 @@ def test_a_recording_resumes_with_tokens_for_every_row(tmp_path, monkeypatch):
         assert fewshot.record_tokens(recipe) and recipe.done
         shard = read_shard(recipe.path)
         assert len(shard.trials) == len(shard.about["costs"]) == trials
-    assert all(any("store" in token for token in row) for row in ir_tokens(shard, configs_and_seconds(shard)[0]))
+    configs = configs_and_seconds(shard)[0]
+    recorded = ir_tokens(shard, configs)
+    assert all(recorded) and recorded == ir_tokens(recipe.task(), configs)
 
 
 def test_reuse_and_reordering_afterwards():

@@ -1,4 +1,4 @@
-"""Waiting for a calm core, and leaving time for the finals. Clocks are set by hand: nothing here asserts a speed."""
+"""Waiting for a quiet core or another search, and keeping a budget. Nothing here asserts a speed."""
 
 import itertools
 import time
@@ -8,25 +8,25 @@ from types import SimpleNamespace
 import pytest
 
 import toolkit as tk
-from toolkit.measuring.bench import Bench
-from toolkit.measuring.calm import Probe
 from toolkit.measuring.deadline import Deadline
+from toolkit.measuring.timing import NoiseProbe, Stopwatch
 
 
 def test_a_probe_notices_a_slower_core_and_in_time_takes_it_as_usual():
-    probe, readings = Probe(), iter([1.0, 1.1, 1.4, 1.4])
+    probe, readings = NoiseProbe(), iter([1.0, 1.1, 1.4, 1.4])
     probe.timer = SimpleNamespace(repeat=lambda *_: [next(readings)])
-    assert [probe.calm() for _ in range(3)] == [True, True, False]
+    assert [probe.undisturbed() for _ in range(3)] == [True, True, False]
     probe.last -= 200
-    assert probe.calm()
+    assert probe.undisturbed()
 
 
 @pytest.mark.parametrize(("wait", "expected"), [(0, 1.4), (60, 1.0)])
-def test_a_timing_goes_on_until_the_core_is_calm(wait, expected, monkeypatch):
-    monkeypatch.setattr("toolkit.measuring.bench.WINDOW", 0)
-    calm, times = itertools.chain([False] * 3, itertools.repeat(True)), iter([1.4, 1.4, 1.3, 1.0])
-    bench = SimpleNamespace(probe=SimpleNamespace(calm=lambda: next(calm)), fastest=lambda _: next(times))
-    assert Bench.steady(bench, None, wait) == expected
+def test_a_timing_goes_on_until_the_core_is_undisturbed(wait, expected, monkeypatch):
+    monkeypatch.setattr("toolkit.measuring.timing.WINDOW", 0)
+    readings, times = itertools.chain([False] * 3, itertools.repeat(True)), iter([1.4, 1.4, 1.3, 1.0])
+    stopwatch = Stopwatch()
+    stopwatch.probe, stopwatch.fastest = SimpleNamespace(undisturbed=lambda: next(readings)), lambda *_: next(times)
+    assert stopwatch.steady(None, wait) == expected
 
 
 def test_slow_compilation_ends_the_search_sooner_but_never_before_half_time():
@@ -42,7 +42,17 @@ def test_an_overdue_search_compiles_no_more_and_keeps_its_workers_for_the_finals
     task = tk.kernels.matvec.task(*tk.kernels.matvec.example(m=32, n=32))
     with closing(task.measurer()) as measurer:
         assert next(measurer.measure([task.space.default])).ok
-        (worker,) = measurer.pool.workers
+        workers = list(measurer.pool.workers)
         measurer.pool.deadline.end, measurer.pool.deadline.seconds = time.monotonic(), 1000
         assert list(measurer.measure([task.completed({"rows": 2})])) == []
-        assert worker.alive
+        assert workers and all(worker.alive for worker in workers)
+
+
+def test_a_budget_that_cannot_be_kept_is_foreseen_once():
+    deadline = Deadline(time.monotonic() + 1000, 1000)
+    deadline.foresee(900, "it fits")
+    with pytest.warns(UserWarning, match=r"seconds=1000 may not be kept: .* a call 5e\+02 s") as said:
+        deadline.note_best(1.0, 500.0)
+        deadline.foresee(9000, "it has been said")
+    assert len(said) == 1 and not deadline.fruitless()
+    assert Deadline(time.monotonic() - 300, 1000).fruitless()

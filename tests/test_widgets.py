@@ -12,6 +12,7 @@ import pytest
 
 import toolkit as tk
 from toolkit.measuring.peaks import Peaks
+from toolkit.measuring.process import idle
 from toolkit.viz.schedules import intensity
 from toolkit.viz.widgets import attempts, panel
 
@@ -20,6 +21,8 @@ EVIL = "<script>alert(1)</script>"
 
 
 def workers():
+    """Those that have a task."""
+    idle.dismiss()
     return [child for child in psutil.Process().children() if "toolkit.measuring.worker" in child.cmdline()]
 
 

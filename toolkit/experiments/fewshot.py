@@ -21,8 +21,10 @@ from toolkit.experiments.recipes import LANES
 from toolkit.experiments.recorder import Recipe, record
 from toolkit.features import tokens
 from toolkit.loops.schedules import ScheduleSpace
-from toolkit.measuring.live import START_SECONDS, KernelMeasurer, KernelTask
+from toolkit.measuring.live import KernelTask
+from toolkit.measuring.measurer import KernelMeasurer
 from toolkit.measuring.messages import Build
+from toolkit.measuring.pool import START_SECONDS
 from toolkit.store.datasets import Dataset, load_dataset, read_json, write_json
 
 SOURCES = {"three_mm": (40, 64, 112), "syr2k": (48, 80, 160), "heat_3d": (36, 46, 64)}
@@ -70,6 +72,7 @@ class _Noting(KernelMeasurer):
 
     def measure(self, configs: Sequence[Config]) -> Iterator[Trial]:
         self.pool.staffed(self.pool.size)
+        self.pool.compile([Build(self.pool.setup.reference.module)])  # a cost of the task, and not of these trials
         began = time.perf_counter()
         programs, built = self.task.inspect(configs, "ir"), time.perf_counter()
         texts, read = [" ".join(tokens.tokenise(ir)) for ir in programs], time.perf_counter()

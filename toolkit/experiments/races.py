@@ -11,6 +11,7 @@ import numpy as np
 import threadpoolctl
 
 from toolkit.measuring.machine import turn
+from toolkit.measuring.timing import Stopwatch, interleaved
 
 
 def race(
@@ -18,21 +19,17 @@ def race(
 ) -> dict[str, float]:
     """Each function's seconds: the median over interleaved rounds of its fastest call in 20 ms.
 
-    Every round starts from the given arguments. `rest` lets one side's spinning threads go to sleep first.
+    Every call starts from the given arguments. `rest` lets one side's spinning threads go to sleep first.
     """
+    stopwatch = Stopwatch(arguments)
 
-    def fastest(function: Callable[..., Any]) -> float:
-        values = [value.copy("K") if isinstance(value, np.ndarray) else value for value in arguments]
+    def timed(function: Callable[..., Any]) -> float:
         time.sleep(rest)
-        best, deadline = np.inf, time.perf_counter() + (0.1 if rest else 0.02)
-        while (start := time.perf_counter()) < deadline:
-            function(*values)
-            best = min(best, time.perf_counter() - start)
-        return best
+        return stopwatch.fastest(function, 0.1 if rest else 0.02)
 
     with turn(), np.errstate(all="ignore"):
-        _, *times = ([fastest(function) for function in functions.values()] for _ in range(rounds + 1))
-    return dict(zip(functions, map(statistics.median, zip(*times, strict=True)), strict=True))
+        times = interleaved(list(functions.values()), timed, rounds + 1)
+    return {name: statistics.median(row[1:]) for name, row in zip(functions, times, strict=True)}  # the first compiles
 
 
 def blas() -> str:

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import re
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numba
-import numpy as np
 
 from toolkit.heuristic.actions import ACTIONS
 from toolkit.heuristic.pipeline import Advisor, Choice, Unwanted, advised
+from toolkit.measuring.arguments import Arguments, Snapshot
+from toolkit.measuring.timing import Stopwatch, interleaved
+from toolkit.measuring.verify import Data, Verifier
 
 ROUNDS, WINDOW = 6, 0.0005  # in each round, the fastest call in so many seconds counts
-TOLERANCE = 1e-3  # under fastmath; a Python float does not show whether it was summed in float32
 BUILT: dict[str, tuple[Benchmark, dict[str, Any], dict[str, Any]]] = {}
 
 
@@ -62,26 +63,21 @@ def code_of(function: Any) -> str:
     return hashlib.sha256(re.sub(r", ![\w.]+ !\d+|#\d+|@[\w.\"]+|;.*", "", body).encode()).hexdigest()
 
 
-def effects(function: Any, benchmark: Benchmark) -> list[Any]:
-    found = []
-    for arguments in benchmark.cases():
-        returned = function(*arguments)
-        found += [*(returned if isinstance(returned, tuple) else [returned]), *arguments]
-    return [np.asarray(value) for value in found if isinstance(value, np.ndarray | np.number | int | float)]
-
-
-def agree(got: Any, expected: Any, fastmath: bool) -> bool:
-    if not fastmath or expected.dtype.kind != "f":
-        return got.tobytes() == expected.tobytes()
-    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-    return np.allclose(got, expected, rtol=TOLERANCE, atol=TOLERANCE * scale, equal_nan=True)
+def checker(default: Any, arguments: Sequence[Any], fastmath: bool) -> Callable[[Any], bool]:
+    """Tells whether a function has the default's results: the same bits, unless under fastmath."""
+    copy = Arguments(Snapshot(arguments))
+    verifier = Verifier(copy, exact=not fastmath, terms=max((array.size for array in copy.arrays), default=1))
+    case = verifier.expect(default, Data())
+    sensitivity = verifier.sensitivity(case, default)
+    return lambda function: verifier.check(function, case, sensitivity)[0] != "wrong"
 
 
 def build(benchmark: Benchmark, written: Any, actions: Sequence[int]) -> None:
     """Compile the default and these actions, and keep those that give new code and the default's results."""
     types, fastmath = tuple(map(numba.typeof, benchmark.cases()[0])), bool(benchmark.options.get("fastmath"))
     default, choice = compiled(benchmark, written, types, 0, {})
-    expected, functions, seen = effects(default, benchmark), {"default": default}, {code_of(default): "default"}
+    functions, seen = {"default": default}, {code_of(default): "default"}
+    checks = [checker(default, arguments, fastmath) for arguments in benchmark.cases()]
     row: dict[str, Any] = {"family": benchmark.family or benchmark.name, "state": choice.state, "seconds": {}}
     outcomes, refused = row["seconds"], False
     for number in filter(None, actions):
@@ -94,7 +90,7 @@ def build(benchmark: Benchmark, written: Any, actions: Sequence[int]) -> None:
             outcomes[name], refused = "refused", True
         elif (first := seen.setdefault(choice.detail or code_of(function), name)) != name:
             outcomes[name] = first
-        elif all(agree(a, b, fastmath) for a, b in zip(effects(function, benchmark), expected, strict=True)):
+        elif all(agrees(function) for agrees in checks):
             functions[name] = function
         else:
             outcomes[name] = "wrong"
@@ -108,22 +104,7 @@ def measure(name: str) -> dict[str, Any]:
     benchmark, row, functions = BUILT.pop(name)
     seconds: dict[str, list[list[float]]] = {action: [] for action in functions}
     for arguments in benchmark.cases():
-        saved = [(array, array.copy("K")) for array in arguments if isinstance(array, np.ndarray)]
-        functions["default"](*arguments)
-        changed = [(array, first) for array, first in saved if not np.array_equal(array, first)]
-        rounds = [[fastest(f, arguments, changed) for f in functions.values()] for _ in range(ROUNDS + 1)][1:]
-        for action, times in zip(functions, zip(*rounds, strict=True), strict=True):
-            seconds[action].append([float(f"{t:.4g}") for t in times])
+        timed = functools.partial(Stopwatch(arguments).fastest, seconds=WINDOW, calls=2)
+        for action, times in zip(functions, interleaved(list(functions.values()), timed, ROUNDS + 1), strict=True):
+            seconds[action].append([float(f"{t:.4g}") for t in times[1:]])
     return row | {"seconds": seconds | row["seconds"]}
-
-
-def fastest(function: Any, arguments: Sequence[Any], changed: Sequence[tuple[Any, Any]]) -> float:
-    clock, times = time.perf_counter, list[float]()
-    deadline = clock() + WINDOW
-    while not times or clock() < deadline or (len(times) < 2 and times[0] < 4 * WINDOW):
-        for array, first in changed:
-            array[...] = first
-        start = clock()
-        function(*arguments)
-        times.append(clock() - start)
-    return min(times)

@@ -12,7 +12,6 @@ from typing import Any
 import llvmlite.binding
 import numba
 import numpy as np
-from joblib.externals.loky import ProcessPoolExecutor
 
 from toolkit.core.errors import LooplabError
 from toolkit.heuristic.actions import EVERY, NAMES
@@ -22,6 +21,7 @@ from toolkit.heuristic.policy import COUNTS, Floats
 from toolkit.heuristic.table import row_times
 from toolkit.loops.target import host
 from toolkit.measuring.machine import turn, worker_count
+from toolkit.measuring.process import Failure, Worker, idle
 from toolkit.store.datasets import FORMAT, read_json, write_json
 
 BATCH, BATCHES = 3, 12  # programs for each worker between timings; batches before it is replaced, to free its code
@@ -36,25 +36,29 @@ def rows(jobs: Sequence[tuple[Benchmark, Sequence[int]]]) -> Iterator[dict[str, 
     batches = [jobs[start : start + BATCH * count] for start in range(0, len(jobs), BATCH * count)]
     for first in range(0, len(batches), BATCHES):
         with contextlib.ExitStack() as stack:
-            workers = [ProcessPoolExecutor(1, env={"OPENBLAS_NUM_THREADS": "1"}) for _ in range(count)]
+            workers = idle.take(count, threads=1)
             for worker in workers:
-                stack.callback(worker.shutdown, kill_workers=True)
+                stack.callback(worker.close)
             for batch in batches[first : first + BATCHES]:
                 placed = [(workers[n * count // len(batch)], *job) for n, job in enumerate(batch)]
                 with turn():
-                    builds = {b.name: w.submit(build, b, source_of(b.function), actions) for w, b, actions in placed}
-                    for name, future in builds.items():
-                        answer(name, future)
-                    timed = {b.name: answer(b.name, worker.submit(measure, b.name)) for worker, b, _ in placed}
+                    for worker, benchmark, actions in placed:
+                        worker.send(build, benchmark, source_of(benchmark.function), actions)
+                    for worker, benchmark, _ in placed:
+                        answer(benchmark.name, worker)
+                    timed = {}
+                    for worker, benchmark, _ in placed:
+                        worker.send(measure, benchmark.name)
+                        timed[benchmark.name] = answer(benchmark.name, worker)
                 yield timed
 
 
-def answer(name: str, future: Any) -> Any:
+def answer(name: str, worker: Worker) -> Any:
     try:
-        return future.result(PATIENCE)
-    except Exception as error:
-        gist = f"{type(error).__name__}: {str(error).strip()[:300]}"
-        raise LooplabError(f"The program {name} could not be timed ({gist}). Mend it or leave it out.") from error
+        return worker.receive(PATIENCE)
+    except Failure as failure:
+        gist = failure.message.strip()[:300]
+        raise LooplabError(f"The program {name} could not be timed ({gist}). Mend it or leave it out.") from None
 
 
 def record(

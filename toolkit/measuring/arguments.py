@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import io
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import cloudpickle
@@ -13,9 +13,11 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from toolkit.core.errors import LooplabError
+from toolkit.measuring.containers import reduced
 
 PAGE = 4096
 CANARY = 0xA5  # fills a page on either side of each copy
+PIECE = 65521  # cells handled at once, which bounds temporaries; a prime, so a repeated pattern lines up with no axis
 
 
 class Snapshot:
@@ -31,6 +33,9 @@ class Snapshot:
                 arrays.append(value)
                 return len(arrays) - 1
 
+            def reducer_override(self, value: Any) -> Any:
+                return reduced(value) or super().reducer_override(value)
+
         stream = io.BytesIO()
         try:
             Pickler(stream).dump(tuple(arguments))
@@ -45,7 +50,8 @@ class Snapshot:
                 spans[-1][1] = max(spans[-1][1], high)
             else:
                 spans.append([low, high])
-        self.blocks = [(low % PAGE, bytes((ctypes.c_char * (high - low)).from_address(low))) for low, high in spans]
+        self.blocks = [(low % PAGE, np.array((ctypes.c_uint8 * (high - low)).from_address(low))) for low, high in spans]
+        self.has_containers = not is_plain(tuple(arguments))
         self.views = []
         for array in arrays:
             start = array.__array_interface__["data"][0]
@@ -66,7 +72,7 @@ class Arguments:
         for alignment, data in snapshot.blocks:
             padded = np.full(len(data) + 3 * PAGE, CANARY, np.uint8)
             start = PAGE + (alignment - padded.ctypes.data) % PAGE
-            padded[start : start + len(data)] = np.frombuffer(data, np.uint8)
+            padded[start : start + len(data)] = data
             self.padded += [padded[:start], padded[start + len(data) :]]
             self.blocks.append(padded[start : start + len(data)])
         for place, shape, dtype, strides, writeable in snapshot.views:
@@ -75,24 +81,28 @@ class Arguments:
             )
             array.flags.writeable = writeable
             self.arrays.append(array)
-        self.rebuild()
+        self.values = self.given = self.rebuilt()
 
-    def rebuild(self) -> None:
+    def rebuilt(self) -> tuple[Any, ...]:
+        """New containers around the arrays as they are now."""
         arrays = self.arrays
 
         class Unpickler(pickle.Unpickler):
             def persistent_load(self, number: int) -> np.ndarray:
                 return arrays[number]
 
-        self.values: tuple[Any, ...] = Unpickler(io.BytesIO(self.snapshot.skeleton)).load()
+        return Unpickler(io.BytesIO(self.snapshot.skeleton)).load()
 
-    def contents(self) -> list[np.ndarray]:
-        return [block.copy() for block in self.blocks]
-
-    def restore(self, contents: Sequence[np.ndarray], only: Sequence[int] | None = None) -> None:
+    def restore(self, only: Iterable[int] | None = None) -> None:
+        """Go back to the snapshot: in all blocks, or in those with these numbers."""
         for number in range(len(self.blocks)) if only is None else only:
-            self.blocks[number][:] = contents[number]
-        self.rebuild()
+            self.blocks[number][:] = self.snapshot.blocks[number][1]
+        self.values = self.rebuilt() if self.snapshot.has_containers else self.given
+
+    def changed(self) -> set[int]:
+        """The numbers of the blocks that differ from the snapshot."""
+        pairs = zip(self.blocks, self.snapshot.blocks, strict=True)
+        return {number for number, (block, (_, data)) in enumerate(pairs) if not identical(block, data)}
 
     def overran(self) -> bool:
         """Whether something has written outside the arrays."""
@@ -101,24 +111,80 @@ class Arguments:
             margin[:] = CANARY
         return spoiled
 
-    def randomise(self, kinds: str, rng: np.random.Generator) -> None:
-        """Fill the arrays of these dtype kinds with random values in the range that each had."""
-        for array in (array for array in self.arrays if array.dtype.kind in kinds and array.size):
-            finite = array[np.isfinite(array)]
-            low, high = (finite.min().item(), finite.max().item()) if finite.size else (0, 0)
-            if array.dtype.kind == "f":
-                low, high = (low, high) if 1e-30 < high - low < 1e30 else (0.25, 1.25)
-                self.overwrite(array, low + (high - low) * rng.random(array.shape))
-            else:
-                low, high = (low, high) if low < high else (0, 1 if array.dtype.kind == "b" else 3)
-                self.overwrite(array, rng.integers(low, high, array.shape, array.dtype, endpoint=True))
+    def columns(self, kinds: str) -> list[np.ndarray]:
+        """The arrays, and the fields of record arrays, that have these dtype kinds."""
+        return [part for array in self.arrays for part in by_field(array) if part.dtype.kind in kinds and part.size]
+
+    def patterns(self, kinds: str, rng: np.random.Generator) -> list[np.ndarray]:
+        """For each of `columns(kinds)`, a piece of random values in the range that it has."""
+        return [random_like(array, rng) for array in self.columns(kinds)]
+
+    def fill(self, kinds: str, patterns: Sequence[np.ndarray]) -> None:
+        """Repeat each pattern over its array, so that random data needs no copy of its own."""
+        for array, pattern in zip(self.columns(kinds), patterns, strict=True):
+            rewrite(array, lambda piece, pattern=pattern: pattern[: len(piece)])
+        self.restore(())
 
     def perturb(self, share: float, rng: np.random.Generator) -> None:
         """Raise every float by about this share of its size, so that a sum moves by that share of its terms' sizes."""
-        for array in (array for array in self.arrays if array.dtype.kind in "fc"):
-            self.overwrite(array, array + share * np.abs(array) * rng.uniform(0, 2, array.shape))
+        for array in self.columns("fc"):
+            rewrite(array, lambda piece: piece + share * np.abs(piece) * rng.uniform(0, 2, len(piece)))
+        self.restore(())
 
-    def overwrite(self, array: np.ndarray, values: Any) -> None:
-        view = array.view()
-        view.flags.writeable = True
-        view[...] = values
+    def vary_scalars(self, change: Callable[[Any], Any]) -> None:
+        """Change the float and complex scalars until the next `restore`. Integers stay, as they are often sizes."""
+
+        def varied(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return getattr(value, "_make", tuple)(map(varied, value))
+            return type(value)(change(value)) if isinstance(value, float | complex | np.inexact) else value
+
+        self.values = varied(self.values)
+
+
+def is_plain(value: Any) -> bool:
+    """Whether a call can change nothing in it but the cells of arrays."""
+    if isinstance(value, tuple):
+        return all(map(is_plain, value))
+    return value is None or isinstance(value, np.ndarray | np.number | np.bool_ | int | float | complex | str)
+
+
+def by_field(array: np.ndarray) -> list[np.ndarray]:
+    return [part for name in array.dtype.names for part in by_field(array[name])] if array.dtype.names else [array]
+
+
+def cells(array: np.ndarray) -> Any:
+    """The cells in one row that can be sliced, whatever the layout, without a copy of the whole."""
+    return array.reshape(-1) if array.flags.c_contiguous else array.flat
+
+
+def pieces(*arrays: np.ndarray) -> Iterator[tuple[Any, ...]]:
+    """The position of each piece, and that piece of each of these arrays of one shape."""
+    rows = [cells(array) for array in arrays]
+    for start in range(0, arrays[0].size, PIECE):
+        yield start, *(row[start : start + PIECE] for row in rows)
+
+
+def identical(first: np.ndarray, second: np.ndarray) -> bool:
+    return first.shape == second.shape and all(a.tobytes() == b.tobytes() for _, a, b in pieces(first, second))
+
+
+def rewrite(array: np.ndarray, change: Callable[..., np.ndarray]) -> None:
+    view = array.view()
+    view.flags.writeable = True
+    for start, piece in pieces(view):
+        cells(view)[start : start + PIECE] = change(piece)
+
+
+def random_like(array: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    kind, size = array.dtype.kind, min(array.size, PIECE)
+    if kind == "c":
+        return (random_like(array.real, rng) + 1j * random_like(array.imag, rng)).astype(array.dtype)
+    finite = (piece[np.isfinite(piece)] for _, piece in pieces(array))
+    ends = [end.item() for piece in finite if piece.size for end in (piece.min(), piece.max())]
+    low, high = min(ends, default=0), max(ends, default=0)
+    if kind == "f":
+        low, high = (low, high) if 1e-30 < high - low < 1e30 else (0.25, 1.25)
+        return (low + (high - low) * rng.random(size)).astype(array.dtype)
+    low, high = (low, high) if low < high else (0, 1 if kind == "b" else 3)
+    return rng.integers(low, high, size, array.dtype, endpoint=True)

@@ -15,7 +15,7 @@ from typing import Any
 from toolkit.core.errors import LooplabError
 from toolkit.loops.target import Target, host
 from toolkit.measuring.deadline import Deadline
-from toolkit.measuring.messages import Build, Outcome, Setup
+from toolkit.measuring.messages import Build, Outcome, Reference, Setup
 from toolkit.measuring.pool import Pool
 from toolkit.measuring.process import Abandoned
 
@@ -78,6 +78,8 @@ class ClusterPool:
         self.start_seconds, self.abandoned = start_seconds, abandoned
         self.token, self.best = uuid.uuid4().hex, math.inf
         self.deadline = Deadline(driver=1.0)  # the hosts do not report their costs
+        self.doing = "waiting for the cluster"
+        self.reference_seconds: dict[Reference, float] = {}
         self.addresses: list[str] = []
         self.known: set[str] = set()
         self.copies: dict[str, Any] = {}  # of the setup, on each worker
@@ -142,9 +144,14 @@ class ClusterPool:
         requests = [("measure", builds[start : start + BATCH]) for start in range(0, len(builds), BATCH)]
         for batch, outcomes in self.answers(requests):
             for number, outcome in outcomes:
-                self.best = min(self.best, outcome.seconds)
-                self.deadline.nests = 0.2 if self.best < math.inf else math.inf
+                if outcome.status == "ok" and not builds[batch * BATCH + number].reference:
+                    self.best = min(self.best, outcome.seconds)
+                if outcome.seconds < math.inf:
+                    self.deadline.nests = 0.2
                 yield batch * BATCH + number, outcome
+
+    def compile(self, builds: Sequence[Build]) -> None:
+        """A host compiles what it is asked to run, and no sooner."""
 
     def begin_finals(self, builds: Sequence[Build]) -> list[int]:
         self.deadline.end = math.inf

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 import time
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, field
 
 RACE_SHARE, WAIT_SHARE = 1 / 25, 1 / 20  # of the budget: for the finalists, and for a very slow function as written
 LONGEST_RACE, LONGEST_WAIT = 1.0, 10.0
+LEEWAY, FIRST_TRIAL = 1.25, 12.5  # a first trial may take so many times the budget, and so many seconds in any case
 
 
 @dataclass
@@ -20,17 +22,53 @@ class Deadline:
     driver: float = 0.0  # to compile the function around the nests
     nests: float = math.inf  # to compile the best schedule so far; until there is one, the search is never overdue
     trial: float = 0.0  # to verify and time it
+    began: float = field(default_factory=time.monotonic)
+    warned: bool = False
 
     @property
     def race(self) -> float:
-        return min(self.seconds * RACE_SHARE, LONGEST_RACE)
+        """A search without a time budget gives its finalists the same share of the time that it took."""
+        seconds = self.seconds if self.seconds < math.inf else time.monotonic() - self.began
+        return min(seconds * RACE_SHARE, LONGEST_RACE)
 
     @property
     def wait(self) -> float:
         return min(self.seconds * WAIT_SHARE, LONGEST_WAIT)
 
+    @property
+    def spent(self) -> float:
+        """Of the budget; nothing without one, and in the finals."""
+        return time.monotonic() - self.end + self.seconds if self.end < math.inf else 0.0
+
+    @property
+    def awaits_first_trial(self) -> bool:
+        return self.nests == math.inf
+
+    @property
+    def finals(self) -> float:
+        # The finished module holds each nest for any sizes too, which is far more code, and numba optimises it again.
+        return 1.5 * self.driver + 7 * self.nests + 3 * self.trial + self.race + self.wait * self.waits
+
+    def note_best(self, nests: float, call: float) -> None:
+        """Take in the seconds to compile the nests of a new best schedule, and to call it."""
+        first, self.nests, self.trial = self.awaits_first_trial, nests, 2 * call + 0.03
+        if first:
+            self.foresee(self.finals, f"compiling takes {self.driver + nests:.2g} s and a call {call:.2g} s")
+
     def overdue(self, grace: float = 0.0) -> bool:
         """Whether the finals should have begun, over `grace` seconds ago. The search gets half the budget at least."""
-        # The finished module holds each nest for any sizes too, which is far more code, and numba optimises it again.
-        finals = 2 * self.driver + 7 * self.nests + 2 * self.trial + self.race + self.wait * self.waits
-        return self.nests < math.inf and time.monotonic() > self.end - min(finals, self.seconds / 2) + grace
+        return self.nests < math.inf and time.monotonic() > self.end - min(self.finals, self.seconds / 2) + grace
+
+    def fruitless(self) -> bool:
+        """Whether the time is over without one good trial."""
+        return self.awaits_first_trial and self.spent > max(LEEWAY * self.seconds, FIRST_TRIAL)
+
+    def foresee(self, more: float, cause: str) -> None:
+        """Warn, once, if work of so many `more` seconds cannot fit in the budget."""
+        if not self.warned and self.end < math.inf and self.spent + more > LEEWAY * self.seconds + 1.5:
+            self.warned = True
+            warnings.warn(
+                f"seconds={self.seconds:g} may not be kept: {cause}, so one verified schedule and its finals may take "
+                f"{self.spent + more:.0f} s or more.",
+                stacklevel=1,
+            )

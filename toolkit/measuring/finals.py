@@ -2,76 +2,89 @@
 
 from __future__ import annotations
 
+import functools
 import math
-import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from toolkit.core.space import Config
 from toolkit.core.task import Trial
-from toolkit.measuring.live import KernelMeasurer
+from toolkit.measuring.live import KernelTask
+from toolkit.measuring.measurer import Form, KernelMeasurer
 from toolkit.measuring.messages import Build
-from toolkit.measuring.pool import COMPILE_SECONDS
+from toolkit.measuring.pool import START_SECONDS
 
 FINALISTS, CLOSE = 5, 1.15
 MARGIN = 0.98  # a schedule must beat the function as written by this much to replace it
+NO_GAIN = "No schedule beat the function as written, so it is kept."
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`config` is the best schedule, and `seconds` its second timing. `kept` says that the function as written won.
+    """`config` is the best schedule, and `seconds` its second timing. `module` is what to run.
 
-    With `at_least`, the function as written had not ended after `written_seconds`.
+    That is the function as written if there is a `reason`. With `at_least`, it had not ended after `written_seconds`.
     """
 
     config: Config
     seconds: float
-    written_seconds: float
-    at_least: bool
-    kept: bool
+    module: str
+    written_seconds: float | None = None
+    at_least: bool = False
+    reason: str = ""
 
 
-def finals(
-    measurer: KernelMeasurer, trials: Sequence[Trial], keep: Callable[[str], str | None]
-) -> tuple[Verdict | None, str]:
-    """The verdict and the winner's module. `keep` writes a module to the file that its code is cached beside."""
+def finals(measurer: KernelMeasurer, trials: Sequence[Trial], keep: Callable[[str], str | None]) -> Verdict:
+    """`keep` writes a module to the file that its code is cached beside."""
     task, pool, deadline = measurer.task, measurer.pool, measurer.pool.deadline
     ranked = sorted((trial for trial in trials if trial.ok), key=lambda trial: trial.seconds)
     close = [trial.config for trial in ranked[:FINALISTS] if trial.seconds <= CLOSE * ranked[0].seconds]
     configs = [close[number] for number in pool.begin_finals([task.build(config) for config in close])]
-    written, best = Build(pool.setup.written), ranked[0].seconds
-    wait = max(deadline.wait, 3 * best, 0.05) if task.sampled else COMPILE_SECONDS
+    best, module = ranked[0].seconds, pool.setup.written
+    patience = START_SECONDS + 10 * FINALISTS * best
 
-    def as_written() -> float:
-        """One call; infinite if it had not ended after `wait`, which costs the worker."""
-        pool.ask(COMPILE_SECONDS, "build", written)
-        once = pool.ask(wait, "once", written)
-        return once if isinstance(once, float) else math.inf
-
-    def finished(config: Config) -> str | None:
-        module = task.module(config).standalone()
-        forms = [Build(module, file=keep(module)), task.build(config, general=True)]
-        if faults := [outcome.message for _, outcome in pool.measure(forms) if outcome.status != "ok"]:
-            warnings.warn(f"A finalist failed in its finished form, and was passed over. {faults[0]}", stacklevel=3)
-        return None if faults else module
-
-    # A function that may be very slow runs last, when its worker is no longer needed.
-    written_seconds = math.inf if task.sampled else as_written()
-    rivals = [written] * (written_seconds < max(2 * best, 0.02))
-    times = pool.ask(COMPILE_SECONDS, "race", [*map(task.build, configs), *rivals], deadline.race)
+    times = [best] if best > deadline.race and len(configs) == 1 else None
+    times = times or pool.ask(patience, "race", [*map(task.build, configs)], deadline.race)
     if not isinstance(times, list):
-        message = f"The finalists could not be timed again, so the function stays as written. {times.message}"
-        warnings.warn(message, stacklevel=2)
-        return None, written.module
-    written_seconds = times.pop() if rivals else written_seconds
+        reason = f"The finalists could not be timed again, so the function stays as written. {times.message}"
+        return Verdict(configs[0], best, module, reason=reason)
     order = sorted(zip(times, configs, strict=True), key=lambda pair: pair[0])
-    modules = ((timed, config, finished(config)) for timed, config in order if timed <= MARGIN * written_seconds)
-    seconds, config, module = next((entry for entry in modules if entry[2]), (*order[0], None))
-    if task.sampled and (written_seconds := as_written()) < 2 * seconds:
-        again = pool.ask(COMPILE_SECONDS, "race", [task.build(config), written], deadline.race)
+    seconds, config = order[0]
+    if not task.program.sites and not task.program.knobs and config == task.space.default:
+        return Verdict(config, seconds, module, seconds, reason=NO_GAIN)  # it is the function as written
+
+    written, fault = Build(module, file=keep(module)), ""
+    while order:
+        seconds, config = order.pop(0)
+        finished, *others = forms = finished_forms(task, config, keep)
+        pool.compile([finished(task), written, *(form(task) for form in others)])
+        if not (fault := next((o.message for _, o in measurer.outcomes(forms) if o.status != "ok"), "")):
+            break
+    else:
+        reason = f"The best schedules failed in their finished form, so the function stays as written. {fault}"
+        return Verdict(config, seconds, module, reason=reason)
+
+    # The function as written runs last, since a call that is cut off costs its worker.
+    wait = max(deadline.wait, 3 * best, 0.05) if task.sampled else patience
+    once = pool.ask(wait, "once", written)
+    written_seconds = once if isinstance(once, float) else math.inf
+    if written_seconds < 2 * seconds + 1e-3 and seconds < max(deadline.race, 0.25):
+        again = pool.ask(patience, "race", [finished(task), written], deadline.race)
         seconds, written_seconds = again if isinstance(again, list) else (seconds, written_seconds)
-    verdict = Verdict(config, seconds, min(written_seconds, wait), written_seconds == math.inf, kept=False)
-    if module and seconds <= MARGIN * written_seconds:
-        return verdict, module
-    pool.ask(COMPILE_SECONDS, "build", Build(written.module, file=keep(written.module)))
-    return replace(verdict, kept=True), written.module
+    elif written_seconds < deadline.race / 3 and isinstance(again := pool.ask(patience, "race", [written], 0.0), list):
+        written_seconds = min(written_seconds, *again)
+    if seconds > MARGIN * written_seconds:
+        return Verdict(config, seconds, module, written_seconds, reason=NO_GAIN)
+    return Verdict(config, seconds, finished(task).module, min(written_seconds, wait), written_seconds == math.inf)
+
+
+def finished_forms(task: KernelTask, config: Config, keep: Callable[[str], str | None]) -> list[Form]:
+    """A configuration's whole module, and its nests for other sizes if those differ."""
+
+    @functools.cache
+    def whole(of: KernelTask) -> Build:
+        module = of.module(config).standalone()
+        return Build(module, file=keep(module) if of is task else None)
+
+    differs = task.build(config, general=True) != task.build(config)
+    return [whole, *[lambda of: of.build(config, general=True)] * differs]

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
-import math
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, nullcontext
 from typing import Any, Self
 
@@ -14,21 +12,18 @@ import numba
 
 from toolkit.core.errors import LooplabError
 from toolkit.core.space import Config
-from toolkit.core.task import Task, Trial
+from toolkit.core.task import Task
 from toolkit.loops.capture import TOKEN
 from toolkit.loops.explain import explain
 from toolkit.loops.loading import digest
-from toolkit.loops.module import Module, as_written, sample_of
+from toolkit.loops.module import Module
 from toolkit.loops.program import Program
 from toolkit.loops.schedules import GENERATOR, ScheduleSpace
 from toolkit.loops.target import Target, host
 from toolkit.measuring.arguments import Snapshot
+from toolkit.measuring.measurer import KernelMeasurer
 from toolkit.measuring.messages import Build, Setup
-from toolkit.measuring.pool import Pool
-from toolkit.measuring.process import Abandoned
-
-SLOW_WORK = 4e8  # operations in a call, above which the function as written runs on a sample only
-START_SECONDS = 120.0
+from toolkit.measuring.references import is_sampled, setup_of
 
 
 class KernelTask(Task):
@@ -114,33 +109,10 @@ class KernelTask(Task):
 
     @property
     def sampled(self) -> bool:
-        """Whether the function as written is too slow to run whole as the reference."""
-        slow = sum(outline.work for outline in self.program.outlines) > SLOW_WORK
-        return slow and any(map(sample_of, self.program.sites))
+        return is_sampled(self.program)
 
     def setup(self) -> Setup:
-        program, source = self.program, self.program.source
-        reference, refilled = (as_written(source, program.knobs, source.checked, fill) for fill in ("zeros", "ones"))
-        if self.sampled:
-            plain = ScheduleSpace(program.outlines, self.space.target, own=program.knobs)
-            module = Module(program, plain.schedules(plain.default), plain.default, plain.target.vector_bytes)
-            reference, refilled = (module.linked("sampled", fill) for fill in ("zeros", "ones"))
-        sums = [math.prod(outline.extents[outline.band :]) for outline in program.outlines]
-        longest = [math.prod(shape) for _, shape, *_ in self.snapshot.views] * program.leaves_loops
-        return Setup(
-            name=self.name,
-            types=program.types,
-            snapshot=self.snapshot,
-            reference=reference,
-            refilled=refilled * (refilled != reference),
-            written=as_written(source, program.knobs, source.options),
-            exact=program.exact,
-            terms=max([1, *sums, *longest]),
-            randomise="while " not in source.text,  # on other data such a loop might never end
-            seeded="random" in source.text,
-            threads=self.threads,
-            thorough=self.thorough,
-        )
+        return setup_of(self.program, self.snapshot, self.space.target, self.threads, self.thorough)
 
     def measurer(self) -> KernelMeasurer:
         return KernelMeasurer(self)
@@ -149,35 +121,6 @@ class KernelTask(Task):
         """Each configuration's optimised LLVM "ir" or its "assembly", from the workers of a search under way if any."""
         with nullcontext(self.open[-1]) if self.open else closing(self.measurer()) as measurer:
             return measurer.pool.inspect([self.build(config) for config in configs], form)
-
-
-class KernelMeasurer:
-    """Set `stop`, from any thread, to cut the trial under way short."""
-
-    def __init__(self, task: KernelTask, make_pool: Callable[..., Any] = Pool) -> None:
-        self.task, self.stop = task, threading.Event()
-        self.pool = make_pool(task.setup(), START_SECONDS, self.abandoned)
-        task.open.append(self)
-
-    @property
-    def width(self) -> int:
-        return self.pool.width
-
-    def abandoned(self) -> bool:
-        """Ending a worker in the middle of a compilation costs more than waiting, so that is the last resort."""
-        return self.stop.is_set() or self.pool.deadline.overdue(self.pool.deadline.seconds / 3)
-
-    def measure(self, configs: Sequence[Config]) -> Iterator[Trial]:
-        try:
-            for number, outcome in self.pool.measure([self.task.build(config) for config in configs]):
-                yield Trial(configs[number], outcome.seconds, outcome.status, outcome.message)
-        except Abandoned:
-            return
-
-    def close(self) -> None:
-        if self in self.task.open:
-            self.task.open.remove(self)
-        self.pool.close()
 
 
 def by_name(where: Callable[..., bool] | None) -> Callable[..., bool] | None:

@@ -7,7 +7,9 @@ import functools
 import getpass
 import os
 import tempfile
+import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -18,20 +20,48 @@ from toolkit.core.errors import LooplabError
 from toolkit.measuring.process import Abandoned
 
 MOST_WORKERS = 8  # timing is serial, so more would mostly wait
-COPIES = 9  # of its arguments in a worker: as sent, live, two cases' inputs, results and slack, and a comparison
+COPIES = 4  # of its arguments in a worker: as sent, live, and the reference's results on two sets of data
 WORKER_BYTES = 400 << 20
+SILENT_WAIT, LONGEST_WAIT = 2.0, 30.0  # seconds for another process's turn
+GOING_ON = (
+    "Another Looplab search has kept this machine for {:.3g} s, and may be suspended. This one goes on without "
+    "waiting, so if the other is running, the times of both are less exact."
+)
+CGROUP = Path("/sys/fs/cgroup")
+# For each version of cgroups: a container's limit and its use, and the name of the page cache that it can drop.
+MEMORY_FILES = [
+    ("memory.max", "memory.current", "memory.stat", "inactive_file"),
+    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "memory/memory.stat", "total_inactive_file"),
+]
+
+
+@functools.cache
+def cores() -> int:
+    import joblib
+
+    return joblib.cpu_count()
+
+
+def free_memory() -> int:
+    """In bytes. psutil sees the host's, which may be far more than a container may use."""
+    free = psutil.virtual_memory().available
+    for *files, cache in MEMORY_FILES:
+        with contextlib.suppress(OSError, ValueError):
+            limit, used, statistics = ((CGROUP / file).read_text("utf-8") for file in files)
+            droppable = dict(line.split() for line in statistics.splitlines()).get(cache, 0)
+            free = min(free, int(limit) - int(used) + int(droppable))
+    return free
 
 
 def worker_count(argument_bytes: int) -> int:
     """As many workers as there are cores, or as fit in memory."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    free = psutil.virtual_memory().available
+    free = free_memory()
     if COPIES * argument_bytes > free:
         raise LooplabError(
             f"The arguments take {argument_bytes / 1e9:.3g} GB, a worker needs {COPIES} times that, and "
             f"{free / 1e9:.3g} GB are free. Tune on smaller arguments; the schedule serves larger ones too."
         )
-    return max(min(cores, MOST_WORKERS, free // (COPIES * argument_bytes + WORKER_BYTES)), 1)
+    return max(min(cores(), MOST_WORKERS, free // (COPIES * argument_bytes + WORKER_BYTES)), 1)
 
 
 @functools.cache
@@ -44,27 +74,64 @@ def _locks() -> tuple[filelock.BaseFileLock, filelock.BaseFileLock]:
     return filelock.FileLock(f"{stem}.queue"), filelock.FileLock(f"{stem}.lock")
 
 
-@contextlib.contextmanager
-def turn(abandoned: Callable[[], bool] = lambda: False) -> Iterator[None]:
-    """Have the machine to oneself among this user's Looplab threads and processes: to time, compile or draw."""
-    queue, lock = _locks()
+class _Turns:
+    """What this process knows of the lock."""
 
-    def wait_for(wanted: filelock.BaseFileLock) -> None:
+    holder: int | None = None  # the thread that has it
+    stuck = False  # another process kept it too long, and is not waited for until it has let go
+
+
+@contextlib.contextmanager
+def turn(abandoned: Callable[[], bool] = lambda: False, patience: float = LONGEST_WAIT) -> Iterator[None]:
+    """Have the machine to oneself among this user's Looplab threads and processes: to time, compile or draw.
+
+    Another process is waited for up to `patience` seconds, since it may be suspended.
+    """
+    queue, lock = _locks()
+    since, said = time.monotonic(), False
+
+    def acquired(wanted: filelock.BaseFileLock) -> bool:
+        nonlocal since, said
         while True:
             with contextlib.suppress(filelock.Timeout):
-                wanted.acquire(timeout=0)
-                return
+                return bool(wanted.acquire(timeout=0))
             if abandoned():
                 raise Abandoned
+            since = since if _Turns.holder is None else time.monotonic()
+            if _Turns.stuck and _Turns.holder is None:
+                return False
+            if time.monotonic() - since > patience:
+                _Turns.stuck = True
+                warnings.warn(GOING_ON.format(patience), stacklevel=1)
+            elif time.monotonic() - since > min(SILENT_WAIT, patience / 2) and not said:
+                said = True
+                warnings.warn("Waiting for another Looplab search on this machine to end its turn.", stacklevel=1)
             time.sleep(0.01)
 
+    if lock.is_locked:
+        yield
+        return
     # Whoever waits holds the queue, so that one who has just had a turn cannot take the next as well.
-    with contextlib.nullcontext() if lock.is_locked else contextlib.ExitStack() as stack:
-        if stack is not None:
-            wait_for(queue)
-            stack.callback(queue.release)
-        wait_for(lock)
+    queued = acquired(queue)
+    try:
+        held = acquired(lock)
+    finally:
+        if queued:
+            queue.release()
+    if held:
+        _Turns.holder, _Turns.stuck = threading.get_ident(), _Turns.stuck and not queued
     try:
         yield
     finally:
-        lock.release()
+        if held:
+            _Turns.holder = None
+            lock.release()
+
+
+def _after_fork() -> None:
+    _locks.cache_clear()
+    _Turns.holder = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

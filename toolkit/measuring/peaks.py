@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +19,7 @@ from toolkit.core.errors import LooplabError
 from toolkit.loops.runtime.values import LONG
 from toolkit.loops.target import host
 from toolkit.measuring.machine import turn
+from toolkit.measuring.timing import Stopwatch
 
 PAGE = 4096
 LOADS = 8  # in one step of the loop that reads
@@ -59,7 +58,7 @@ def measure_peaks(dtype: str = "float32", threads: int = 1) -> Peaks:
             def once() -> None:
                 list(pool.map(lambda start: function(start, steps, rounds), starts))
 
-            return threads * steps * rounds / _fastest(once) / 1e9
+            return threads * steps * rounds / Stopwatch().fastest(once, WINDOW, calls=3) / 1e9
 
         def bandwidth(size: int) -> float:
             step = LOADS * target.vector_bytes
@@ -98,12 +97,3 @@ def _compiled(dtype: str, lanes: int, chains: int) -> Any:
     library.add_ir_module(module)
     library.finalize()
     return library
-
-
-def _fastest(call: Callable[[], None]) -> float:
-    times, deadline = list[float](), time.perf_counter() + WINDOW
-    while len(times) < 3 or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)

@@ -8,17 +8,31 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from toolkit.core.errors import LooplabError
 from toolkit.measuring.deadline import Deadline
-from toolkit.measuring.machine import turn, worker_count
-from toolkit.measuring.messages import Build, Outcome, Setup
-from toolkit.measuring.process import Failure, Worker
+from toolkit.measuring.machine import LONGEST_WAIT, turn, worker_count
+from toolkit.measuring.messages import Build, Outcome, Reference, Setup
+from toolkit.measuring.process import Failure, Unverifiable, Worker, idle
+from toolkit.measuring.verify import Data
 
-BUILDS_A_WORKER = 400  # compiled code is never freed, so a worker is replaced after so many builds
-COMPILE_SECONDS = 120.0
+if TYPE_CHECKING:
+    from toolkit.measuring.bench import Lesson
+
+COMPILE_SECONDS = 600.0  # numba can take minutes over a long array function
+START_SECONDS = 120.0  # for a call of the reference
+FIRST_BATCH = 2.0  # seconds of compiling, after which the first candidates are timed before more are compiled
 LEAST_PATIENCE, PATIENCE = 3.0, 200  # a candidate has hung after so many seconds, and so many times the best
+# Random integers may be indices out of bounds, and other scalars may be refused, so milder data follows.
+RANDOM_DATA = (Data("fciub", scalars=True), Data("fc", scalars=True), Data("fc"))
+
+
+def warm(threads: int = 1) -> None:
+    """Have idle workers ready for the next search. It returns at once."""
+    with contextlib.suppress(OSError):  # the search itself will say why no process can be started
+        for worker in idle.take(worker_count(0), threads):
+            idle.keep(worker)
 
 
 class Pool:
@@ -29,51 +43,44 @@ class Pool:
         self.size = worker_count(setup.snapshot.nbytes)
         self.width = 2 * self.size  # builds a batch: compile times vary, and two each keep the workers evenly busy
         self.workers: list[Worker] = []
+        self.lessons: list[Lesson] = []
         self.best, self.deadline = math.inf, Deadline()
-        self.started_in = 0.0
+        self.reference_seconds: dict[Reference, float] = {}  # of a call on the user's arguments
+        self.doing = "waiting for the machine"
+
+    def turn(self) -> contextlib.AbstractContextManager[None]:
+        return turn(self.abandoned, min(max(self.deadline.seconds / 4, 2.0), LONGEST_WAIT))
 
     def staffed(self, count: int) -> list[Worker]:
-        """At least `count` workers that are ready. New ones start and warm up while nothing is timed."""
+        """At least `count` workers that have the task."""
         for worker in self.workers:
-            if len(worker.built) >= BUILDS_A_WORKER:
+            if worker.worn:
                 worker.close()
         self.workers = [worker for worker in self.workers if worker.alive]
-        new, began = [Worker(self.setup.threads) for _ in range(count - len(self.workers))], time.monotonic()
+        new = idle.take(count - len(self.workers), self.setup.threads)
         self.workers += new
         for worker in new:
             worker.send("start", self.setup)
         try:
             for worker in new:
-                worker.receive(self.start_seconds, self.abandoned)
+                worker.receive(COMPILE_SECONDS, self.abandoned)
         except Failure as failure:
             self.close()
-            raise LooplabError(self.cannot_start(failure)) from None
-        except BaseException:
-            self.close()
-            raise
-        self.started_in = max(self.started_in, time.monotonic() - began)
+            raise Unverifiable(f"A worker could not take the arguments of {self.setup.name}. {failure}") from None
         return self.workers
 
-    def cannot_start(self, failure: Failure) -> str:
-        name = self.setup.name
-        if failure.status == "timeout":
-            return (
-                f"{name} as written had not ended after {self.start_seconds:.3g} s, which is too slow for this budget. "
-                "Tune on smaller arguments (the schedule serves larger ones too), or give it more seconds."
-            )
-        if failure.message.startswith("IndexError"):
-            return (
-                f"{name} as written indexes out of bounds with these arguments. Check their shapes against its loops."
-            )
-        return f"{name} as written fails with these arguments: {failure.message} Mend it, or pass others."
+    def each(
+        self, method: str, builds: Sequence[Build], *more: Any, enough: Callable[[int], bool] = lambda number: False
+    ) -> list[Any]:
+        """Ask for every build, side by side. One that is compiled already goes back to the worker that has it.
 
-    def each(self, method: str, builds: Sequence[Build], *more: Any) -> list[tuple[Worker, Any]]:
-        """Ask for every build, side by side. One that is compiled already goes back to the worker that has it."""
-        workers, answers = self.staffed(min(len(builds), self.size)), dict[int, tuple[Worker, Any]]()
+        The answer is None for a build whose turn came when there was `enough`.
+        """
+        workers, answers = self.staffed(min(len(builds), self.size)), dict[int, Any]()
         waiting, lock = dict(enumerate(builds)), threading.Lock()
 
         def mine(worker: Worker, build: Build) -> bool:
-            holders = [other for other in workers if other.alive and build.nests and other.built >= {*build.nests}]
+            holders = [other for other in workers if other.alive and other.built >= build.parts]
             return not holders or worker in holders
 
         def serve(worker: Worker) -> None:
@@ -83,79 +90,166 @@ class Pool:
                     if number is None:
                         return
                     build = waiting.pop(number)
-                    if method == "build" and self.deadline.overdue():
-                        answers[number] = worker, None
+                    if enough(number):
+                        answers[number] = None
                         continue
-                    worker.built |= {build.module, *build.nests}
+                    worker.built |= build.parts
                 began = time.monotonic()
-                worker.send(method, build, *more)
-                answers[number] = worker, (answer := self.answer(worker, COMPILE_SECONDS))
-                if method == "build":
+                answers[number] = answer = self.request(worker, COMPILE_SECONDS, method, build, *more)
+                if method == "build" and build.module != self.setup.reference.module:
                     self.deadline.driver = max(self.deadline.driver, time.monotonic() - began - answer.seconds)
 
-        with ThreadPoolExecutor(len(workers)) as threads:
+        with ThreadPoolExecutor(len(workers) or 1) as threads:
             try:
                 list(threads.map(serve, workers))
             except BaseException:
-                self.close()
+                for worker in workers:
+                    worker.close()
                 raise
         answers |= zip(waiting, self.each(method, list(waiting.values()), *more), strict=True) if waiting else {}
         return [answers[number] for number in range(len(builds))]
 
-    def answer(self, worker: Worker, seconds: float, late: Callable[[], bool] = lambda: False) -> Any:
+    def request(self, worker: Worker, seconds: float, *request: Any, late: Callable[[], bool] = lambda: False) -> Any:
+        """A failure comes back as an `Outcome`."""
+        worker.send(*request)
         try:
             return worker.receive(seconds, lambda: self.abandoned() or late())
         except Failure as failure:
             return Outcome(failure.status, message=failure.message)
 
+    def holding(self, builds: Sequence[Build]) -> Worker | Outcome:
+        """A worker with these compiled, and with every lesson. No limit on running time counts this."""
+        parts = {part for build in builds for part in build.parts}
+        workers = [worker for worker in self.workers if worker.alive] or self.staffed(1)
+        worker = max(workers, key=lambda worker: (worker.built >= parts, len(worker.built & parts)))
+        for build in builds:
+            if not worker.built >= build.parts:
+                if (outcome := self.request(worker, COMPILE_SECONDS, "build", build)).status != "ok":
+                    return outcome
+                worker.built |= build.parts
+        if news := [lesson for number, lesson in enumerate(self.lessons) if number not in worker.learned]:
+            if failure := self.request(worker, COMPILE_SECONDS, "study", news):
+                return failure
+            worker.learned = set(range(len(self.lessons)))
+        return worker
+
+    def consult(self, modules: Sequence[str], seconds: float, *request: Any) -> Any:
+        """Have a worker with these modules of the reference work out a lesson, and keep it for the others."""
+        worker = self.holding([Build(module) for module in modules if module])
+        if isinstance(worker, Outcome):
+            return Outcome("compile_error", message=worker.message)
+        if isinstance(answer := self.request(worker, seconds, *request), tuple):
+            worker.learned.add(len(self.lessons))
+            self.lessons.append(answer)
+        return answer
+
+    def run_reference(self, reference: Reference) -> None:
+        """Once for the whole pool: on the user's arguments, and on the most random data that it takes."""
+        self.doing, modules = "running the function as written", [reference.module]
+        given = self.consult(modules, self.start_seconds, "expect", reference, Data())
+        if isinstance(given, Outcome):
+            raise self.no_reference(given)
+        seconds = given[2].seconds
+        self.deadline.foresee(6 * seconds, f"a call of the function as written takes {seconds:.2g} s")
+        for data in RANDOM_DATA[-1:] if self.setup.may_not_end else RANDOM_DATA:
+            patience = 10 * seconds + LEAST_PATIENCE / (3 if self.setup.may_not_end else 1)
+            answer = self.consult(modules, patience, "expect", reference, data, data != RANDOM_DATA[-1])
+            if isinstance(answer, tuple) or (answer and answer.status != "error"):
+                break
+        self.reference_seconds[reference] = seconds
+
+    def no_reference(self, outcome: Outcome) -> LooplabError:
+        name = self.setup.name
+        if outcome.status == "timeout":
+            return Unverifiable(
+                f"{name} as written had not ended after {self.start_seconds:.3g} s, which is too slow for this budget. "
+                "Tune on smaller arguments (the schedule serves larger ones too), or give it more seconds."
+            )
+        if outcome.status != "error":
+            return Unverifiable(f"{name} could not be run with bounds checks, as the reference. {outcome.message}")
+        if outcome.message.startswith("IndexError"):
+            return LooplabError(
+                f"{name} as written indexes out of bounds with these arguments. Check their shapes against its loops."
+            )
+        return LooplabError(f"{name} as written fails with these arguments: {outcome.message} Mend it, or pass others.")
+
+    def compile(self, builds: Sequence[Build]) -> list[Outcome | None]:
+        """Side by side, and beside any reference that they need and that has not run yet."""
+        references = {build.reference or self.setup.reference for build in builds} - self.reference_seconds.keys()
+        first, deadline = [Build(reference.module) for reference in references], self.deadline
+
+        def enough(number: int) -> bool:
+            if number < len(first) or builds[number - len(first)].reference:
+                return False
+            if number > len(first) and deadline.awaits_first_trial and deadline.end < math.inf:
+                return time.monotonic() > began + FIRST_BATCH
+            return deadline.overdue(0.0 if builds[number - len(first)].nests else -deadline.driver)
+
+        with self.turn():
+            self.doing, began = "compiling the function", time.monotonic()
+            outcomes = self.each("build", [*first, *builds], enough=enough)[len(first) :]
+            for reference in references:
+                self.run_reference(reference)
+        return outcomes
+
     def measure(self, builds: Sequence[Build]) -> Iterator[tuple[int, Outcome]]:
         """Yields each one's position with its outcome. Those that the deadline cuts off are left out."""
-        with turn(self.abandoned):
-            compiled = self.each("build", builds)
-        for number, (worker, built) in enumerate(compiled):
-            if built is None or (self.deadline.overdue() and not worker.alive):
-                continue
-            began = time.monotonic()
-            outcome = self.trial(worker, builds[number]) if built.status == "ok" else built
-            if outcome.seconds < self.best:
-                self.best, self.deadline.nests = outcome.seconds, built.seconds
-                self.deadline.trial = time.monotonic() - began
-            yield number, outcome
+        left, deadline = dict(enumerate(builds)), self.deadline
+        while left and any(outcomes := self.compile(list(left.values()))):
+            for number, built in zip(list(left), outcomes, strict=True):
+                if built is None:
+                    continue
+                build = left.pop(number)
+                if deadline.overdue() and not any(w.alive and w.built >= build.parts for w in self.workers):
+                    continue
+                outcome = self.trial(build) if built.status == "ok" else built
+                if outcome.seconds < self.best and not build.reference:
+                    self.best = outcome.seconds if outcome.status == "ok" else self.best
+                    deadline.note_best(built.seconds, outcome.seconds)
+                yield number, outcome
 
-    def trial(self, worker: Worker, build: Build) -> Outcome:
-        with turn(self.abandoned):
-            worker = worker if worker.alive else self.each("build", [build])[0][0]
-            worker.send("trial", build, self.best)
-            slowest = min(PATIENCE * self.best, 20 * self.best + 20) if self.best < math.inf else 0.0
-            patience = max(LEAST_PATIENCE, 2 * self.started_in, slowest)
-            outcome = self.answer(worker, patience, lambda: self.deadline.overdue(self.deadline.wait))
-            if self.setup.threads > 1:
-                time.sleep(0.01)  # a worker's threads spin for a while after their last call
-            return outcome
+    def trial(self, build: Build) -> Outcome:
+        reference, self.doing = build.reference or self.setup.reference, "verifying a schedule"
+        slowest = min(PATIENCE * self.best, 20 * self.best + 20) if self.best < math.inf else 0.0
+        patience = max(LEAST_PATIENCE + 10 * self.reference_seconds[reference], slowest)
+        with self.turn():
+            while isinstance(worker := self.holding([build]), Worker):
+                late = lambda: self.deadline.overdue(self.deadline.wait + self.deadline.trial)  # noqa: E731
+                answer = self.request(worker, patience, "trial", build, self.best, late=late)
+                if self.setup.threads > 1:
+                    time.sleep(0.01)  # a worker's threads spin for a while after their last call
+                if isinstance(answer, Outcome):
+                    return answer
+                modules = [reference.module, reference.refilled, reference.relaxed]
+                lesson = self.consult(modules, 3 * patience, "sensitivity", reference, answer)
+                if isinstance(lesson, Outcome):  # then the usual tolerance stands
+                    self.lessons.append((reference, answer, []))
+            return worker
 
     def begin_finals(self, builds: Sequence[Build]) -> list[int]:
         """Which of these, the best first, to race. With little time, only those that need no second compilation."""
-        hurried = len(builds) * self.deadline.nests > self.deadline.race and self.deadline.seconds < math.inf
-        self.deadline.end, self.workers = math.inf, [worker for worker in self.workers if worker.alive]
-        self.size = max(len(self.workers), 1)
-        self.workers.sort(key=lambda worker: not worker.built >= {*builds[0].nests})
-        held = self.workers[0].built if self.workers else set()
-        return [n for n, build in enumerate(builds) if not hurried or not n or held >= {*build.nests}]
+        cost = self.deadline.nests if builds[0].nests else self.deadline.driver
+        hurried = len(builds) * cost > self.deadline.race
+        self.deadline.end = math.inf
+        held = next((w.built for w in self.workers if w.alive and w.built >= builds[0].parts), set())
+        return [n for n, build in enumerate(builds) if not hurried or not n or held >= build.parts]
 
     def inspect(self, builds: Sequence[Build], form: str) -> list[str]:
         """Each build's optimised "ir" or "assembly"; empty for one that does not compile."""
-        with turn(self.abandoned):
-            return [answer if isinstance(answer, str) else "" for _, answer in self.each("inspect", builds, form)]
+        with self.turn():
+            return [answer if isinstance(answer, str) else "" for answer in self.each("inspect", builds, form)]
 
     def ask(self, seconds: float, method: str, *arguments: Any) -> Any:
-        """One request to the first worker; a failure comes back as an `Outcome`."""
-        with turn(self.abandoned):
-            worker = self.staffed(1)[0]
-            worker.send(method, *arguments)
-            return self.answer(worker, seconds)
+        """One request, whose first argument's builds are compiled beforehand. A failure comes back as an `Outcome`."""
+        builds = arguments[0] if isinstance(arguments[0], list) else [arguments[0]]
+        with self.turn():
+            worker = self.holding([build for build in builds if isinstance(build, Build)])
+            return worker if isinstance(worker, Outcome) else self.request(worker, seconds, method, *arguments)
 
     def close(self) -> None:
-        for worker in self.workers:
-            with contextlib.suppress(OSError):
+        """Workers are kept for the next pool, unless this one was abandoned: another thread may be using them."""
+        workers, self.workers = self.workers, []
+        for worker in workers:
+            if self.abandoned():
                 worker.close()
-        self.workers = []
+            idle.give_back(worker)

@@ -1,4 +1,4 @@
-"""The parent's handle on one worker process."""
+"""Worker processes as the parent holds them, and the idle ones that it keeps from one run to the next."""
 
 from __future__ import annotations
 
@@ -14,7 +14,14 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+import cloudpickle
+
+from toolkit.core.errors import LooplabError
 from toolkit.core.task import Status
+
+BUILDS_A_WORKER = 400  # compiled code is never freed, so a worker is replaced after so many builds
+IDLE_SECONDS = 120.0  # then an idle worker ends
+SETTINGS = ("NUMBA_", "OMP_", "MKL_", "OPENBLAS_", "LOOPLAB_WORKER_")  # variables that a worker reads once
 
 
 class Failure(Exception):
@@ -29,29 +36,50 @@ class Abandoned(Exception):
     """The caller no longer wants the answer: time is up, or it was told to stop."""
 
 
+class Unverifiable(LooplabError):
+    """There is no reference to compare candidates with, though the function as written may be sound."""
+
+
+def environment(threads: int) -> dict[str, str]:
+    """What a worker's start depends on."""
+    path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)  # where the user's modules are found
+    settings = {name: value for name, value in os.environ.items() if name.startswith(SETTINGS)}
+    return settings | {"PYTHONPATH": path, "OPENBLAS_NUM_THREADS": str(threads)}
+
+
 class Worker:
+    """`built` is what it has compiled for its present task, and `learned` the numbers of the lessons that it has."""
+
     def __init__(self, threads: int) -> None:
-        path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)  # where the user's modules are found
+        self.environment = environment(threads)
         self.process = subprocess.Popen(
             [sys.executable, "-m", "toolkit.measuring.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=None if os.environ.get("LOOPLAB_WORKER_OUTPUT") else subprocess.DEVNULL,
-            env=os.environ | {"PYTHONPATH": path, "OPENBLAS_NUM_THREADS": str(threads)},
+            env=os.environ | self.environment,
         )
         self.answers: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
-        self.requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self.built: set[str] = set()
+        self.requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.built, self.learned = set[Any](), set[int]()
+        self.earlier_builds, self.unanswered = 0, 0
         threading.Thread(target=read_answers, args=(self.process.stdout, self.answers), daemon=True).start()
         threading.Thread(target=write_requests, args=(self.process.stdin, self.requests), daemon=True).start()
-        self.close = weakref.finalize(self, end, self.process, self.requests)
+        self.close = weakref.finalize(self, end, self.process, self.requests, os.getpid())
 
     @property
     def alive(self) -> bool:
         return self.close.alive and self.process.poll() is None
 
-    def send(self, method: str, *arguments: Any) -> None:
-        self.requests.put(pickle.dumps((method, *arguments)))
+    @property
+    def worn(self) -> bool:
+        return self.earlier_builds + len(self.built) >= BUILDS_A_WORKER
+
+    def send(self, method: str | Callable[..., Any], *arguments: Any) -> None:
+        """Arrays travel beside the pickle and not in it, which spares both sides a copy."""
+        buffers: list[pickle.PickleBuffer] = []
+        self.requests.put((cloudpickle.dumps((method, *arguments), 5, buffers.append), buffers))
+        self.unanswered += 1
 
     def receive(self, seconds: float, abandoned: Callable[[], bool] = lambda: False) -> Any:
         """The answer to the oldest request. Without one in time the worker is ended, since it cannot be interrupted."""
@@ -72,6 +100,7 @@ class Worker:
         except BaseException:
             self.close()
             raise
+        self.unanswered -= 1
         if kind == "error":
             raise Failure("error", answer)
         return answer
@@ -84,14 +113,68 @@ def read_answers(stream: Any, answers: queue.SimpleQueue[tuple[str, Any]]) -> No
     answers.put(("gone", None))
 
 
-def write_requests(stream: Any, requests: queue.SimpleQueue[bytes | None]) -> None:
+def write_requests(stream: Any, requests: queue.SimpleQueue[Any]) -> None:
     with contextlib.suppress(OSError), stream:
         for request in iter(requests.get, None):
-            pickle.dump(request, stream)
+            pickle.dump(request, stream, protocol=5)
             stream.flush()
+            del request
 
 
-def end(process: subprocess.Popen[bytes], requests: queue.SimpleQueue[bytes | None]) -> None:
-    process.kill()
-    process.wait()
-    requests.put(None)
+def end(process: subprocess.Popen[bytes], requests: queue.SimpleQueue[Any], parent: int) -> None:
+    if os.getpid() == parent:  # a forked child must leave its parent's workers alone
+        process.kill()
+        process.wait()
+        requests.put(None)
+
+
+class Idle:
+    """Workers without a task. Each ends after `IDLE_SECONDS`, unless it is taken."""
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self.timers: dict[Worker, threading.Timer] = {}
+        self.lock = threading.RLock()
+
+    def take(self, count: int, threads: int) -> list[Worker]:
+        """So many workers: idle ones, and new ones for the rest. Idle ones with other settings end."""
+        with self.lock:
+            wanted = environment(threads)
+            for worker in [w for w in self.timers if not w.alive or w.environment != wanted] if count > 0 else ():
+                self.dismiss(worker)
+            taken = list(self.timers)[: max(count, 0)]
+            for worker in taken:
+                self.timers.pop(worker).cancel()
+        return taken + [Worker(threads) for _ in range(count - len(taken))]
+
+    def keep(self, worker: Worker) -> None:
+        with self.lock:
+            timer = self.timers[worker] = threading.Timer(IDLE_SECONDS, self.dismiss, [worker])
+            timer.daemon = True
+            timer.start()
+
+    def give_back(self, worker: Worker) -> None:
+        """Keep a worker whose task is over, if it is fit for another."""
+        with contextlib.suppress(Failure):
+            if worker.alive and not worker.unanswered and not worker.worn:
+                worker.send("finish")
+                if worker.receive(2.0):
+                    worker.earlier_builds += len(worker.built)
+                    worker.built, worker.learned = set(), set()
+                    return self.keep(worker)
+        worker.close()
+
+    def dismiss(self, *workers: Worker) -> None:
+        """End these idle workers, or all of them."""
+        with self.lock:
+            for worker in workers or list(self.timers):
+                if timer := self.timers.pop(worker, None):
+                    timer.cancel()
+                    worker.close()
+
+
+idle = Idle()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=idle.forget)

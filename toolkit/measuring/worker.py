@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import pickle
 import queue
 import signal
+import site
+import sys
+import sysconfig
 import threading
 import warnings
 from typing import Any
 
+OURS = ("toolkit.", "looplab_kernel")  # the package, and generated modules, which are named by their text
 
-def listen(source: Any, requests: queue.SimpleQueue[bytes]) -> None:
+
+def listen(source: Any, requests: queue.SimpleQueue[tuple[bytes, list[Any]]]) -> None:
     """Candidates are compiled to release the GIL, so this thread runs even while one hangs."""
     try:
         while True:
@@ -20,27 +26,58 @@ def listen(source: Any, requests: queue.SimpleQueue[bytes]) -> None:
         os._exit(0)  # the pipe closes when the parent ends, however it ends
 
 
+class Server:
+    """Answers a request: a function to call, or the name of one of its own methods or of its bench's."""
+
+    def __init__(self) -> None:
+        from toolkit.measuring.bench import Bench
+        from toolkit.measuring.verify import seed_numba
+
+        seed_numba(0)  # numba's first compilation is its slowest
+        gc.freeze()
+        gc.enable()
+        self.make_bench = Bench
+        self.bench: Any = None
+        self.own_modules = set(sys.modules)
+
+    def answer(self, method: Any, *arguments: Any) -> Any:
+        if callable(method):
+            return method(*arguments)
+        return getattr(self if method in ("start", "finish") else self.bench, method)(*arguments)
+
+    def start(self, setup: Any) -> None:
+        self.bench = self.make_bench(setup)
+
+    def finish(self) -> bool:
+        """Drop the task. Whether this worker may take another: not with a user's module, which may be edited."""
+        from toolkit.loops.loading import HELD
+
+        self.bench = None
+        HELD.clear()
+        installed = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+        new = [m for name, m in sys.modules.items() if name not in self.own_modules and not name.startswith(OURS)]
+        return all((getattr(module, "__file__", None) or installed[0]).startswith(installed) for module in new)
+
+
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     source, sink = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # on Windows, a blocked read of it stalls the loading of a BLAS
     os.dup2(2, 1)  # what a kernel prints must not get into the conversation
     warnings.simplefilter("ignore")
-    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    gc.disable()  # importing numba makes many objects and no garbage
+    requests: queue.SimpleQueue[tuple[bytes, list[Any]]] = queue.SimpleQueue()
     threading.Thread(target=listen, args=(source, requests), daemon=True).start()
-    from toolkit.measuring.bench import Bench
-
-    bench = None
+    server = Server()
     while True:
-        message = requests.get()
         try:
-            method, *arguments = pickle.loads(message)
-            if method == "start":
-                bench = Bench(*arguments)
-            answer = ("done", None if method == "start" else getattr(bench, method)(*arguments))
+            message, buffers = requests.get()
+            answer = ("done", server.answer(*pickle.loads(message, buffers=buffers)))
         except Exception as error:
             answer = ("error", f"{type(error).__name__}: {error}")
-        pickle.dump(answer, sink)
+        pickle.dump(answer, sink, protocol=5)
         sink.flush()
+        del answer, message, buffers
 
 
 if __name__ == "__main__":

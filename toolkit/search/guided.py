@@ -75,16 +75,25 @@ class Guided:
         self.points: list[Points] = []
         self.seconds: list[float] = []
         self._predicted: dict[bytes, float] = {}
-        priors, records = from_history(self.history, task, self.learner, self.extract)
-        priors += from_pretrained(self.pretrained, space)
-        self.hints = best_carried_over(records, space, rng)
+        self.opinions: list[Opinion] = []
+        self.priors, self._records = from_history(self.history, task, self.learner, self.extract)
+        self._informed = False
+        if not len(self.queue) or self.pretrained is not True:  # the shipped ranker can wait for the first trials
+            self.inform()
+
+    def inform(self) -> None:
+        """Take in what is known before any trial."""
+        space, priors = self.space, self.priors + from_pretrained(self.pretrained, self.space)
+        self.hints, self._informed = best_carried_over(self._records, space, self.rng), True
         self.yardstick = self.unseen.sample(200) if priors else space.points([])
         self.opinions = self.priors = [prior.standardised(space, self.yardstick) for prior in priors]
 
     def ask(self, count: int) -> list[Config]:
         """Step 4: hand out this round's picks to be measured."""
         configs = self.unseen.take(self.queue, count)
-        if len(configs) < count:
+        if not configs and not self._informed:
+            self.inform()
+        if len(configs) < count and self._informed:
             batch = self.batch * (1 + len(self.seconds) // 150)
             self.queue = self.plan(count * math.ceil(batch / count) - len(configs))
             configs += self.unseen.take(self.queue, count - len(configs))

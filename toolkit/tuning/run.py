@@ -27,7 +27,7 @@ class Run:
     """A search's trials and its winner.
 
     `stopped` names the rule that ended it. A kernel's run also has `result`, the figures of its finals, and
-    `module`, the winner's source.
+    `module`, the winner's source. If that is the function as written, `result["reason"]` says why.
     """
 
     task_name: str
@@ -54,7 +54,8 @@ class Run:
     @property
     def speedup(self) -> float | None:
         """How many times faster than the function as written the compiled kernel is, if that was measured."""
-        return self.result["written_seconds"] / self.result["call_seconds"] if "winner" in self.result else None
+        written = self.result.get("written_seconds")
+        return written / self.result["call_seconds"] if written else None
 
     @property
     def gflops(self) -> float | None:
@@ -134,17 +135,18 @@ class Run:
         aside = f" ({', '.join(filter(None, notes))})" * any(notes)
         lines = [f"{self.task_name}: {len(self.trials)} trial{'s' * (len(self.trials) != 1)} by {self.searcher}{aside}"]
         if len(self.trials) == failures.total():
-            return lines[0]
+            return "\n".join(filter(None, [*lines, self.result.get("reason")]))
         figures = [
             duration(self.result.get("call_seconds", self.best.seconds)) if self.module else f"{self.best.seconds:.6g}"
         ]
         figures += [f"{self.gflops:.3g} GFLOP/s"] if self.gflops else []
         if self.result.get("kept"):
-            return f"{lines[0]}\nBest: {', '.join(figures)}. No schedule beat the function as written, so it is kept."
+            reason = self.result.get("reason", "No schedule beat the function as written, so it is kept.")
+            return f"{lines[0]}\nBest: {', '.join(figures)}. {reason}"
         if self.speedup:
             times = f"{self.speedup:.0f}" if self.speedup >= 100 else f"{self.speedup:.3g}"
             figures.append(f"{'at least ' * self.result['at_least']}{times}× the speed of the function as written")
-        return "\n".join([*lines, f"Best: {', '.join(figures)}", self.schedule])
+        return "\n".join(filter(None, [*lines, f"Best: {', '.join(figures)}", self.schedule, self.best.message]))
 
     def _repr_html_(self) -> str:
         from toolkit.viz.display import convergence_image

@@ -14,6 +14,8 @@ from typing import Any, cast
 from toolkit.core.errors import LooplabError
 from toolkit.core.loop import Budget, Search, Searcher
 from toolkit.core.task import Task, Trial
+from toolkit.measuring.process import Unverifiable
+from toolkit.tuning import ending
 from toolkit.tuning.run import Run, duration
 from toolkit.tuning.stored import Keeper
 
@@ -78,38 +80,56 @@ class Tuning:
 
     def __iter__(self) -> Iterator[Trial]:
         task, run = self.task, self.run
-        key = task.kernel.key(task.program.types, task.space.target) if self.live else None
+        self.key = task.kernel.key(task.program.types, task.space.target) if self.live else None
         details = {"searcher": run.searcher, "seed": None if self.seed is None else int(self.seed)}
-        with closing(self.open_measurer()) as self.measurer, closing(Keeper(task, run.name, details, key)) as keeper:
+        with (
+            closing(self.open_measurer()) as self.measurer,
+            closing(Keeper(task, run.name, details, self.key)) as keeper,
+        ):
             run.name, run.trials[:], run.stopped = keeper.name, keeper.earlier, "stopped"
             self.set_deadline()
             try:
-                search = self.search = Search(
-                    task, self.searcher, self.measurer, self.budget, seed=self.seed,
-                    earlier=keeper.earlier, started=self.started, stopping=self.over,
-                )  # fmt: skip
-                for trial in search:
-                    keeper.append(trial)
-                    run.trials.append(trial)
-                    yield trial
-                run.stopped = "seconds" if search.stopped == "stopped" and not self.stopping else search.stopped
-                if run.stopped == "failures" and len(run.trials) > len(keeper.earlier):
-                    raise LooplabError(
-                        f"The first {len(run.trials)} trials all failed. The first said:\n{run.trials[0].message}"
-                    )
-                if self.live and not self.stopping and any(trial.ok for trial in run.trials):
-                    self.conclude(key or "")
-                keeper.finish(run)
-            finally:
-                if self.live and run.module is None and any(trial.ok for trial in run.trials):
-                    run.module = task.module(run.best.config).standalone()
-                    run.result = {"operations": task.program.operations, "source": task.source(run.best.config)}
+                yield from self.trials(keeper)
+                if self.live:
+                    ending.conclude(self.measurer, run, self.stopping)
+            except Unverifiable as error:
+                ending.keep_as_written(self.measurer, run, str(error))
+            except BaseException as error:
+                run.stopped = "interrupted" if isinstance(error, KeyboardInterrupt) else run.stopped
+                if not isinstance(error, Exception) or (self.live and any(trial.ok for trial in run.trials)):
+                    if self.live:
+                        ending.without_finals(self.measurer, run)
+                    self.keep(keeper)
+                raise
+            self.keep(keeper)
+
+    def trials(self, keeper: Keeper) -> Iterator[Trial]:
+        run = self.run
+        search = self.search = Search(
+            self.task, self.searcher, self.measurer, self.budget, seed=self.seed,
+            earlier=keeper.earlier, started=self.started, stopping=self.over,
+        )  # fmt: skip
+        for trial in search:
+            keeper.append(trial)
+            run.trials.append(trial)
+            yield trial
+        run.stopped = "seconds" if search.stopped == "stopped" and not self.stopping else search.stopped
+        if run.stopped == "failures" and len(run.trials) > len(keeper.earlier) and not self.live:
+            raise LooplabError(
+                f"The first {len(run.trials)} trials all failed. The first said:\n{run.trials[0].message}"
+            )
+
+    def keep(self, keeper: Keeper) -> None:
+        run = self.run
+        keeper.finish(run)
+        if "winner" in run.result:
+            self.task.kernel.learn(self.key, run.result | {"name": run.name or "unstored"}, run.module)
 
     def open_measurer(self) -> Any:
         if self.client is None:
             return self.task.measurer()
         from toolkit.measuring.cluster import ClusterPool
-        from toolkit.measuring.live import KernelMeasurer
+        from toolkit.measuring.measurer import KernelMeasurer
 
         return KernelMeasurer(self.task, functools.partial(ClusterPool, self.client, self.task.space.target))
 
@@ -121,30 +141,8 @@ class Tuning:
             pool.deadline.waits, pool.start_seconds = self.task.sampled, max(seconds, 15)
 
     def over(self) -> bool:
-        return self.stopping or (self.live and self.measurer.pool.deadline.overdue())
-
-    def conclude(self, key: str) -> None:
-        from toolkit.measuring.finals import finals
-        from toolkit.measuring.process import Abandoned
-        from toolkit.store.code import keep
-
-        task, run = self.task, self.run
-        try:
-            verdict, run.module = finals(self.measurer, run.trials, keep)
-        except Abandoned:
-            return
-        if verdict:
-            run.result = {
-                "winner": [trial.config for trial in run.trials].index(verdict.config),
-                "call_seconds": verdict.written_seconds if verdict.kept else verdict.seconds,
-                **{name: getattr(verdict, name) for name in ("seconds", "written_seconds", "at_least", "kept")},
-                "operations": task.program.operations,
-                "shapes": task.shapes,
-                "schedule": task.space.describe(verdict.config),
-                "source": task.source(verdict.config),
-                **task.winner_fields(verdict.config),
-            }
-            task.kernel.learn(key, run.result, run.module)
+        deadline = self.measurer.pool.deadline if self.live else None
+        return self.stopping or bool(deadline and (deadline.overdue() or deadline.fruitless()))
 
 
 def checked(task: Any) -> Task:

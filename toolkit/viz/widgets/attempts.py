@@ -8,21 +8,19 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from toolkit.core.space import Config
 from toolkit.core.task import Task, Trial
 from toolkit.measuring.machine import turn
 from toolkit.measuring.messages import Build
-from toolkit.measuring.pool import COMPILE_SECONDS
 from toolkit.measuring.process import Abandoned
 from toolkit.tuning.tune import is_kernel
 
 WRITTEN, NUMPY = "As written", "NumPy"
-START_SECONDS = 30.0  # for a worker to start, and to run the function as written as its reference
+START_SECONDS = 30.0  # for a call of the function as written, as the reference
 BASELINE_SECONDS, BASELINE_WINDOW = 3.0, 0.05
-IDLE_SECONDS = 120.0  # then the worker ends, as a notebook does not tell us when a widget's cell is deleted
+IDLE_SECONDS = 120.0  # then the workers are let go, as a notebook does not tell us when a widget's cell is deleted
 ARITHMETIC = re.compile(r"\s*\w*(add|sub|mul|div|ml[as]|max|min|sqrt)\S*\s.*\b([xyz]mm|[vsd])\d")
 
 
@@ -85,22 +83,20 @@ class Attempts:
         """Both run in the worker, on the candidates' own arguments and threads, where a hang or a crash is harmless."""
         if self.live and WRITTEN not in self.baselines:
             written = Build(self.pool.setup.written)
-            self.pool.ask(COMPILE_SECONDS, "build", written)
             once = self.pool.ask(BASELINE_SECONDS, "once", written)
             if isinstance(once, float) and once < BASELINE_WINDOW:
                 again = self.pool.ask(BASELINE_SECONDS, "race", [written], BASELINE_WINDOW)
                 once = again[0] if isinstance(again, list) else once
             self._note(WRITTEN, once)
         if self.live and self.numpy and NUMPY not in self.baselines:
-            function = _ByValue(self.numpy)
-            self._note(NUMPY, self.pool.ask(2 * BASELINE_SECONDS, "steady", function, BASELINE_WINDOW, 2))
+            self._note(NUMPY, self.pool.ask(2 * BASELINE_SECONDS, "steady", self.numpy, BASELINE_WINDOW, 2))
 
     def _note(self, name: str, answer: Any) -> None:
         timed = isinstance(answer, float)
         self.baselines[name] = Trial({}, answer) if timed else Trial.failed({}, answer.status, answer.message)
 
     def rest(self) -> None:
-        """End the worker; the next measurement starts another."""
+        """Let the workers go; the next measurement takes others."""
         with contextlib.suppress(Abandoned), turn(lambda: self.closed):
             self.pool.close()
 
@@ -110,16 +106,6 @@ class Attempts:
         if self.live:
             self.measurer.stop.set()  # type: ignore[attr-defined]
         self.measurer.close()
-
-
-@dataclass
-class _ByValue:
-    """Arrives in a worker as the function itself, even if that is a lambda or was written in a notebook."""
-
-    function: Any
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return cloudpickle.loads, (cloudpickle.dumps(self.function),)
 
 
 def inner_loop(assembly: str) -> str:

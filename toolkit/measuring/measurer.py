@@ -1,0 +1,93 @@
+"""Measures a kernel's configurations in a pool, and settles those whose results are in doubt."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from toolkit.core.errors import LooplabError
+from toolkit.core.space import Config
+from toolkit.core.task import Trial
+from toolkit.measuring.messages import Build, Outcome
+from toolkit.measuring.pool import START_SECONDS, Pool
+from toolkit.measuring.process import Abandoned
+from toolkit.measuring.references import stand_in, whole_reference
+
+if TYPE_CHECKING:
+    from toolkit.measuring.live import KernelTask
+
+Form = Callable[["KernelTask"], Build]  # makes the same candidate for the task and for a stand-in
+
+NOTES = {
+    "shorter": "The function magnifies rounding errors, so the schedule was verified with strict floats, and on the "
+    "first steps of any loop around it.",
+    "strict": "The function's threads give other results on each call, so the schedule was verified without them.",
+}
+ADVICE = " The function magnifies rounding errors; if no schedule passes, tune it with exact=True and no fastmath."
+
+
+class KernelMeasurer:
+    """Set `stop`, from any thread, to cut the trial under way short."""
+
+    def __init__(self, task: KernelTask, make_pool: Callable[..., Any] = Pool) -> None:
+        self.task, self.stop = task, threading.Event()
+        self.pool = make_pool(task.setup(), START_SECONDS, self.abandoned)
+        self.stand_in = functools.cache(self._stand_in)
+        task.open.append(self)
+
+    @property
+    def width(self) -> int:
+        return self.pool.width
+
+    def abandoned(self) -> bool:
+        """Ending a worker in the middle of a compilation costs more than waiting, so that is the last resort."""
+        deadline = self.pool.deadline
+        if deadline.awaits_first_trial:  # the finals compile and call it all again
+            deadline.foresee(deadline.spent, f"there is no trial yet, as it is still {self.pool.doing}")
+        return self.stop.is_set() or deadline.overdue(deadline.seconds / 3) or deadline.fruitless()
+
+    def measure(self, configs: Sequence[Config]) -> Iterator[Trial]:
+        try:
+            for number, outcome in self.outcomes([lambda task, c=config: task.build(c) for config in configs]):  # type: ignore[misc]
+                yield Trial(configs[number], outcome.seconds, outcome.status, outcome.message)
+        except Abandoned:
+            return
+
+    def outcomes(self, forms: Sequence[Form]) -> Iterator[tuple[int, Outcome]]:
+        """Each one's position and outcome. One in doubt is right if its stand-in is, and keeps its own time."""
+        doubtful: list[tuple[int, Outcome]] = []
+        for number, outcome in self.pool.measure([form(self.task) for form in forms]):
+            if outcome.stand_in:
+                doubtful.append((number, outcome))
+            else:
+                yield number, outcome
+        if not doubtful:
+            return
+        tasks = [(number, *self.stand_in(outcome.stand_in == "shorter")) for number, outcome in doubtful]
+        builds = [replace(forms[number](task), file=None, reference=reference) for number, task, reference in tasks]
+        try:
+            proofs = dict(self.pool.measure(builds))
+        except LooplabError as error:  # the shorter reference failed, which says nothing against the function
+            proofs = dict.fromkeys(range(len(builds)), Outcome("error", message=str(error)))
+        for position, proof in proofs.items():
+            number, outcome = doubtful[position]
+            if proof.status == "ok":
+                self.pool.best = min(self.pool.best, outcome.seconds)
+                yield number, Outcome("ok", outcome.seconds, NOTES[outcome.stand_in or ""])
+            else:
+                yield number, Outcome("wrong", message=outcome.message + ADVICE * bool(proof.stand_in))
+
+    def _stand_in(self, shorter: bool) -> tuple[KernelTask, Any]:
+        task = copy.copy(self.task)
+        task.program = stand_in(task.program, shorter)
+        reference, usual = whole_reference(task.program), self.pool.setup.reference
+        return task, usual if reference.module == usual.module else reference
+
+    def close(self) -> None:
+        if self in self.task.open:
+            self.task.open.remove(self)
+        self.pool.close()

@@ -1,0 +1,122 @@
+"""What a kernel's candidates are compared with, and what stands in for one that cannot be compared whole."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import dataclasses
+import math
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import cloudpickle
+
+from toolkit.core.errors import LooplabError
+from toolkit.loops.module import Module, as_written, sample_of
+from toolkit.loops.program import Program, is_prange
+from toolkit.loops.schedules import ScheduleSpace
+from toolkit.loops.target import Target
+from toolkit.measuring.arguments import Snapshot
+from toolkit.measuring.messages import Reference, Setup
+
+SLOW_WORK = 4e8  # operations in a call, above which the function as written runs on a sample only
+FEW_STEPS = 3  # of each loop around a nest, in a shorter run
+FILLS = ("zeros", "ones")
+
+
+def is_sampled(program: Program) -> bool:
+    """Whether the function as written is too slow to run whole as the reference."""
+    return sum(outline.work for outline in program.outlines) > SLOW_WORK and any(map(sample_of, program.sites))
+
+
+def whole_reference(program: Program) -> Reference:
+    module, refilled = (as_written(program.source, program.knobs, program.source.checked, fill) for fill in FILLS)
+    return Reference(module, refilled * (refilled != module))
+
+
+def sampled_reference(program: Program, target: Target) -> Reference:
+    plain = ScheduleSpace(program.outlines, target, own=program.knobs)
+    whole = Module(program, plain.schedules(plain.default), plain.default, target.vector_bytes)
+    module, refilled = (whole.linked("sampled", fill) for fill in FILLS)
+    return Reference(module, refilled * (refilled != module))
+
+
+def setup_of(program: Program, snapshot: Snapshot, target: Target, threads: int, thorough: bool) -> Setup:
+    source, fastmath, parallel = program.source, *(bool(program.options.get(o)) for o in ("fastmath", "parallel"))
+    written = as_written(source, program.knobs, source.options)
+    reference = sampled_reference(program, target) if is_sampled(program) else whole_reference(program)
+    sums = [math.prod(outline.extents[outline.band :]) for outline in program.outlines]
+    longest = [math.prod(shape) for _, shape, *_ in snapshot.views] * program.leaves_loops
+    left = outside(source.tree, {site.node.lineno for site in program.sites})
+    own_threads = any(isinstance(node, ast.For) and is_prange(node, program.namespace) for node in left)
+    try:
+        held = cloudpickle.dumps(source.held)
+    except Exception as error:
+        raise LooplabError(
+            f"{source.name} uses a global value that cannot be copied to a worker ({error}). Pass it as an argument."
+        ) from None
+    return Setup(
+        name=source.name,
+        snapshot=snapshot,
+        held=held,
+        reference=dataclasses.replace(
+            reference, relaxed=written * ((fastmath or parallel) and not is_sampled(program))
+        ),
+        written=written,
+        exact=program.exact,
+        fastmath=fastmath,
+        terms=max([1, *sums, *longest]),
+        may_not_end=any(isinstance(node, ast.While) for tree in source.trees for node in ast.walk(tree)),
+        unrepeatable=parallel and (own_threads or names_random(ast.parse(source.text))),
+        threads=threads,
+        parallel=parallel,
+        thorough=thorough,
+    )
+
+
+def names_random(module: ast.Module) -> bool:
+    """Whether it imports `random` or `numpy.random`, or takes an attribute of that name."""
+    names = [node.name for node in ast.walk(module) if isinstance(node, ast.alias)]
+    names += [node.attr for node in ast.walk(module) if isinstance(node, ast.Attribute)]
+    return any("random" in name.split(".") for name in names)
+
+
+def outside(node: ast.AST, sites: Collection[int]) -> Iterator[ast.AST]:
+    """The nodes of a tree that are in no scheduled loop."""
+    if not (isinstance(node, ast.For) and node.lineno in sites):
+        yield node
+        for child in ast.iter_child_nodes(node):
+            yield from outside(child, sites)
+
+
+def stand_in(program: Program, shorter: bool) -> Program:
+    """The same schedules with strict floats, and without numba's own threads.
+
+    If `shorter`, each loop around a scheduled one ends after a few steps, before rounding errors have grown. The
+    sizes stay as they are, so the nests' guards still hold.
+    """
+    strict, tree = copy.copy(program), copy.deepcopy(program.source.tree)
+    if shorter:
+        tree = Shortening({site.node.lineno for site in program.sites}).visit(tree)
+    strict.source = dataclasses.replace(program.source, tree=tree, options=program.source.checked, winners="")
+    strict.flags = ()
+    return strict
+
+
+class Shortening(ast.NodeTransformer):
+    def __init__(self, sites: Collection[int]) -> None:
+        self.sites = sites
+
+    def is_site(self, node: ast.AST) -> bool:
+        return isinstance(node, ast.For) and node.lineno in self.sites
+
+    def visit(self, node: Any) -> Any:
+        if self.is_site(node) or not any(map(self.is_site, ast.walk(node))):
+            return node
+        self.generic_visit(node)
+        if not isinstance(node, ast.For | ast.While):
+            return node
+        steps = f"_looplab_steps_{node.lineno}"
+        start, *count = ast.parse(f"{steps} = 0\n{steps} += 1\nif {steps} > {FEW_STEPS}: break").body
+        node.body[:0] = count
+        return [start, node]

@@ -1,0 +1,74 @@
+"""The one timer: a function's fastest call from Python, with every call starting from the same arguments."""
+
+from __future__ import annotations
+
+import math
+import time
+import timeit
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from toolkit.measuring.arguments import Arguments, Snapshot
+
+WINDOW, BURST = 0.008, 0.001  # seconds of calls for a steady timing, and between two readings of the noise probe
+DISTURBED = 1.15  # so many times the probe's quickest
+FORGETTING = 0.003  # a second, so that a lasting change, such as a warmer CPU, becomes the usual speed
+
+Rival = TypeVar("Rival")
+
+
+class NoiseProbe:
+    """Times a few microseconds of fixed work, to tell whether the core runs at its usual speed just now.
+
+    On a shared machine another thread on the same core slows code by a third, for milliseconds or seconds at a time.
+    """
+
+    def __init__(self) -> None:
+        self.timer = timeit.Timer("a + b; a * b; a - b; a < b", "a, b = 3, 5")
+        self.quickest, self.last = math.inf, time.monotonic()
+
+    def undisturbed(self) -> bool:
+        seconds, now = min(self.timer.repeat(2, 200)), time.monotonic()
+        self.quickest, self.last = min(self.quickest * (1 + FORGETTING * (now - self.last)), seconds), now
+        return seconds <= DISTURBED * self.quickest
+
+
+class Stopwatch:
+    """Times functions on its own copy of these arguments, and puts back what a call changed before the next."""
+
+    def __init__(self, arguments: Arguments | Sequence[Any] = ()) -> None:
+        self.arguments = arguments if isinstance(arguments, Arguments) else Arguments(Snapshot(arguments))
+        self.probe, self.known, self.changed = NoiseProbe(), set[Any](), set[int]()
+
+    def fastest(self, function: Callable[..., Any], seconds: float = 0.0, calls: int = 1) -> float:
+        """The fastest of the calls that fit in so many seconds, and of at least so many."""
+        arguments, clock = self.arguments, time.perf_counter
+        best, deadline = math.inf, clock() + seconds
+        while calls > 0 or clock() < deadline:
+            arguments.restore(self.changed)
+            values, start = arguments.values, clock()
+            function(*values)
+            best, calls = min(best, clock() - start), calls - 1
+            if function not in self.known:
+                self.known.add(function)
+                self.changed |= arguments.changed()
+        return best
+
+    def steady(self, function: Callable[..., Any], wait: float, calls: int = 1) -> float:
+        """The fastest call in the window, which grows by up to `wait` until the core was undisturbed around a call."""
+        best, after, trusted, end = math.inf, self.probe.undisturbed(), False, time.perf_counter() + WINDOW
+        while calls > 0 or time.perf_counter() < end + wait * (not trusted):
+            best, calls = min(best, self.fastest(function, BURST)), calls - 1
+            before, after = after, self.probe.undisturbed()
+            trusted |= before and after
+        return best
+
+
+def interleaved(
+    rivals: Sequence[Rival], timed: Callable[[Rival], float], rounds: int, seconds: float = math.inf
+) -> list[tuple[float, ...]]:
+    """Each rival's time in every round, so that drift in the machine favours none. One round always runs."""
+    deadline, times = time.perf_counter() + seconds, list[list[float]]()
+    while not times or (len(times) < rounds and time.perf_counter() < deadline):
+        times.append([timed(rival) for rival in rivals])
+    return list(zip(*times, strict=True))
