@@ -14,7 +14,7 @@ from toolkit.experiments.fewshot_race import Afterwards, Reuse, to_reach
 from toolkit.experiments.results import load_result
 from toolkit.features import tree
 from toolkit.features.tokens import WINDOW, ir_tokens, tokenise
-from toolkit.loops.schedules import ScheduleSpace
+from toolkit.loops.schedules.space import ScheduleSpace
 from toolkit.models import neural
 from toolkit.models.metrics import pairwise_accuracy
 from toolkit.models.model import fit_records
@@ -98,7 +98,7 @@ def test_tokens_that_cannot_be_had_are_refused():
 
 def test_a_tree_follows_its_schedule():
     recorded = tk.load_dataset("corpus/matmul-1-float32-native").space
-    space = ScheduleSpace(recorded.outlines, recorded.target)
+    space = ScheduleSpace(recorded.summaries, recorded.target)
     config = space.default | {"order": "j,i", "lanes": 16, "vectors": 2, "rows": 4, "tile_k": 64, "pack_a": "no"}
     (trees,) = tree.loop_trees(space, space.points([config]))
     assert tree.show(trees).splitlines() == [

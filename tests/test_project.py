@@ -65,7 +65,7 @@ def test_recorded_schedules_still_load(group):
     assert datasets
     for dataset in datasets[:: 1 + 2 * (group == "corpus")]:
         task = template_task(dataset.about).on(target=dataset.space.target)
-        assert task.space.outlines == dataset.space.outlines, dataset.name
+        assert task.space.summaries == dataset.space.summaries, dataset.name
         points = task.space.points(trial.config for trial in dataset.trials)
         assert task.space.allows(points).all() and "def " in task.source(dataset.trials[0].config)
         features = loop_statistics(task.space, points)

@@ -10,7 +10,7 @@ import toolkit as tk
 from toolkit.experiments import transfer
 from toolkit.experiments.ranking import Misled, Noise, accuracy, averaged, examples, marks
 from toolkit.features import statistics
-from toolkit.loops.schedules import ScheduleSpace
+from toolkit.loops.schedules.space import ScheduleSpace
 from toolkit.models.pretrained import train_prior
 from toolkit.viz import charts
 

@@ -9,7 +9,7 @@ from harness import assert_same, assert_schedules_agree, effects, finished, plai
 
 import toolkit as tk
 from toolkit.kernels import TEMPLATES
-from toolkit.loops.schedules import ScheduleSpace
+from toolkit.loops.schedules.space import ScheduleSpace
 from toolkit.loops.target import AVX2, Target, host
 
 GOLDEN = Path(__file__).parent / "golden"
@@ -75,7 +75,7 @@ def test_configurations_with_one_key_have_the_same_loops():
 def test_a_space_survives_json():
     space = tk.kernels.three_mm.task(*tk.kernels.three_mm.example(n=30)).space
     again = ScheduleSpace.from_json(space.to_json(), space.knobs)
-    assert (again.knobs, again.outlines, again.target) == (space.knobs, space.outlines, space.target)
+    assert (again.knobs, again.summaries, again.target) == (space.knobs, space.summaries, space.target)
 
 
 @pytest.mark.parametrize(

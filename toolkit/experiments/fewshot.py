@@ -20,7 +20,7 @@ from toolkit.core.task import Trial
 from toolkit.experiments.recipes import LANES
 from toolkit.experiments.recorder import Recipe, record
 from toolkit.features import tokens
-from toolkit.loops.schedules import ScheduleSpace
+from toolkit.loops.schedules.space import ScheduleSpace
 from toolkit.measuring.live import KernelTask
 from toolkit.measuring.measurer import KernelMeasurer
 from toolkit.measuring.messages import Build

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from toolkit.core.space import Points, Space, row_keys
 
 if TYPE_CHECKING:
-    from toolkit.loops.plans import Plan
+    from toolkit.loops.schedules.plans import Plan
     from toolkit.loops.target import Target
 
 VERSION = 1
@@ -37,8 +37,8 @@ NAMES = (
 
 def has_loops(space: Space) -> bool:
     """Whether this space's configurations are schedules, so that they have loop statistics."""
-    schedules = sys.modules.get("toolkit.loops.schedules")
-    return schedules is not None and isinstance(space, schedules.ScheduleSpace) and bool(space.outlines)
+    schedules = sys.modules.get("toolkit.loops.schedules.space")
+    return schedules is not None and isinstance(space, schedules.ScheduleSpace) and bool(space.summaries)
 
 
 def loop_statistics(space: Any, points: Points) -> NDArray[np.float32]:
@@ -60,7 +60,7 @@ def _of_every_row(space: Any) -> tuple[dict[bytes, int], NDArray[np.float32]]:
 def _computed(space: Any, points: Points) -> NDArray[np.float32]:
     plans, rows = space.plans(points), np.zeros((len(points), len(NAMES)), np.float32)
     for plan in plans:
-        found, share = Statistics(plan, space.target).columns(), plan.outline.work / sum(p.outline.work for p in plans)
+        found, share = Statistics(plan, space.target).columns(), plan.summary.work / sum(p.summary.work for p in plans)
         for column, name in enumerate(NAMES):
             rows[:, column] += share * found[name]
     return rows
@@ -74,10 +74,10 @@ class Statistics:
     """The statistics of one nest, for every configuration of a plan at once."""
 
     def __init__(self, plan: Plan, target: Target) -> None:
-        self.plan, self.target, self.outline = plan, target, plan.outline
+        self.plan, self.target, self.summary = plan, target, plan.summary
         count, slots = plan.loop.shape
         # spans[:, s] is how much of each loop one run of slot s covers; the last is the register tile.
-        self.spans = np.empty((count, slots + 1, len(self.outline.loops)), np.float32)
+        self.spans = np.empty((count, slots + 1, len(self.summary.loops)), np.float32)
         self.spans[:, 0] = plan.extents
         for slot in range(slots):
             self.spans[:, slot + 1] = self.spans[:, slot]
@@ -86,7 +86,7 @@ class Statistics:
         self.tile = self.iterations[:, -1]
         inward = np.sort(np.where(plan.active, np.arange(slots), 0), axis=1)[:, ::-1]
         self.inward = np.pad(inward, ((0, 0), (0, 3)))  # the slots that loop, from the innermost
-        self.registers = -(-plan.width * self.outline.itemsizes[1] // target.vector_bytes)  # for each vector
+        self.registers = -(-plan.width * self.summary.itemsizes[1] // target.vector_bytes)  # for each vector
         self.cells = plan.rows * plan.vectors * self.registers
 
     def at(self, table: Any, slots: Any) -> Any:
@@ -100,29 +100,29 @@ class Statistics:
         return self.plan.packs.get(number, np.full(len(self.tile), -1)) >= 0
 
     def columns(self) -> dict[str, Any]:
-        plan, outline, target = self.plan, self.outline, self.target
+        plan, summary, target = self.plan, self.summary, self.target
         found = self.shape() | self.accesses() | self.caches()
         costs = ["compute_cost", "latency_cost", "load_cost"]
         extras = ["outer_access_cost", "combine_cost", "loop_cost", "pack_cost"]
         moving = found["l1_traffic"] / 40 + found["l2_traffic"] / 20 + found["l3_traffic"] / 8
         cycles = np.maximum(np.max([found[name] for name in costs], axis=0), moving) + sum(found[n] for n in extras)
         ideal = (
-            (outline.operations / 4 + 2 * outline.slow_operations + 0.1) * outline.itemsizes[1] / target.vector_bytes
+            (summary.operations / 4 + 2 * summary.slow_operations + 0.1) * summary.itemsizes[1] / target.vector_bytes
         )
-        found["operations_per_byte"] = log((outline.operations + 0.1) / (found["l1_traffic"] + 1e-3))
+        found["operations_per_byte"] = log((summary.operations + 0.1) / (found["l1_traffic"] + 1e-3))
         for name in (*costs, *extras, "l1_traffic", "l2_traffic", "l3_traffic"):
             found[name] = log(found[name] / ideal)
-        share = np.where(plan.thread >= 0, self.along(list(outline.extents), plan.thread) / plan.threads, 1)
+        share = np.where(plan.thread >= 0, self.along(list(summary.extents), plan.thread) / plan.threads, 1)
         found["thread_balance"] = share / np.where(plan.thread >= 0, self.at(plan.extents, plan.thread), 1)
         return found | {
             "thread_position": np.where(plan.thread == plan.vector, 2, plan.thread == plan.jam) * (plan.thread >= 0),
             "estimated_cycles": log(cycles),
             "estimate_vs_ideal": log(cycles / ideal / found["thread_balance"]),
-            "operations": log(outline.operations),
-            "slow_operations": outline.slow_operations,
-            "accumulators": outline.accumulators,
-            "itemsize": outline.itemsizes[1],
-            "iterations": log(outline.iterations / outline.calls),
+            "operations": log(summary.operations),
+            "slow_operations": summary.slow_operations,
+            "accumulators": summary.accumulators,
+            "itemsize": summary.itemsizes[1],
+            "iterations": log(summary.iterations / summary.calls),
             "threads": plan.threads,
             "vector_bytes": target.vector_bytes,
             "registers": target.registers,
@@ -131,7 +131,7 @@ class Statistics:
 
     def shape(self) -> dict[str, Any]:
         """The register tile, and what the arithmetic and the loops themselves cost."""
-        plan, outline, band = self.plan, self.outline, self.outline.band
+        plan, summary, band = self.plan, self.summary, self.summary.band
         lanes = np.where(plan.vector >= 0, self.at(plan.extents, plan.vector), 1)
         self.used = lanes / (-(-lanes // plan.width) * plan.width)
         tiles = -(-plan.extents // plan.step)
@@ -139,44 +139,44 @@ class Statistics:
         trips = self.at(plan.span / plan.stride, self.inward[:, 0])
         per_operation = self.registers / plan.width / self.used
         loaded = sum(
-            o.reads * self.along([o.moves(n) for n in range(len(outline.loops))], plan.vector)
-            for o in outline.operands
-            if o.depth == len(outline.loops) - band
+            o.reads * self.along([o.moves(n) for n in range(len(summary.loops))], plan.vector)
+            for o in summary.operands
+            if o.depth == len(summary.loops) - band
         )
         entries = sum(1 / self.at(self.iterations, self.inward[:, level]) for level in range(2))
-        inner = (plan.vector >= band) * outline.accumulators
+        inner = (plan.vector >= band) * summary.accumulators
         combining = (plan.vectors * self.registers + 2 * np.log2(plan.width)) * plan.rows
         return {
             "vector_kind": (plan.vector >= 0) * 1 + (plan.vector >= band),
-            "vector_fill": log(plan.width * outline.itemsizes[1] / self.target.vector_bytes),
+            "vector_fill": log(plan.width * summary.itemsizes[1] / self.target.vector_bytes),
             "vectors": plan.vectors,
             "rows": plan.rows,
             "tile_cells": self.cells,
-            "register_pressure": (self.cells * outline.accumulators + loaded * plan.vectors * self.registers + 1)
+            "register_pressure": (self.cells * summary.accumulators + loaded * plan.vectors * self.registers + 1)
             / self.target.registers,
             "lanes_used": self.used,
             "whole_tiles": (plan.extents / (tiles * plan.step)).prod(axis=1),
             "unroll": plan.unroll,
-            "body_size": log(self.cells * plan.unroll * (outline.operations + 1)),
+            "body_size": log(self.cells * plan.unroll * (summary.operations + 1)),
             "inner_trips": log(trips / plan.unroll),
             "reduction_length": log(self.reduction),
             "depth": plan.active.sum(axis=1),
             "tile_loops": plan.active[:, : plan.tile_slots].sum(axis=1),
-            "compute_cost": (outline.operations / 4 + 2 * outline.slow_operations + 0.1) * per_operation,
-            "latency_cost": 4.0 * min(outline.accumulators, 1) * tiles.prod(axis=1) / plan.extents.prod(axis=1),
-            "combine_cost": inner * combining / (plan.rows * self.along(list(outline.extents), plan.vector).clip(1)),
+            "compute_cost": (summary.operations / 4 + 2 * summary.slow_operations + 0.1) * per_operation,
+            "latency_cost": 4.0 * min(summary.accumulators, 1) * tiles.prod(axis=1) / plan.extents.prod(axis=1),
+            "combine_cost": inner * combining / (plan.rows * self.along(list(summary.extents), plan.vector).clip(1)),
             "loop_cost": 0.5 / (self.tile * plan.unroll) + 3 * entries,
         }
 
     def accesses(self) -> dict[str, Any]:
         """Each access by its stride along the lanes: contiguous, invariant, transposed in registers, or strided."""
-        plan, outline, loops = self.plan, self.outline, range(len(self.outline.loops))
+        plan, summary, loops = self.plan, self.summary, range(len(self.summary.loops))
         names = ("contiguous", "invariant", "strided", "transposed", "unaligned")
         found: dict[str, Any] = {f"{name}_accesses": 0.0 * self.tile for name in names}
         found |= dict.fromkeys(("load_cost", "outer_access_cost", "pack_cost", "packed_operands"), 0.0 * self.tile)
-        for number, o in enumerate(outline.operands):
+        for number, o in enumerate(summary.operands):
             strides, moves, packed = [abs(o.stride(n)) for n in loops], [o.moves(n) for n in loops], self.packed(number)
-            in_lanes = (self.along(moves, plan.vector) > 0) & (plan.vector < outline.band + o.depth)
+            in_lanes = (self.along(moves, plan.vector) > 0) & (plan.vector < summary.band + o.depth)
             stride = np.where(packed, 1, self.along(strides, plan.vector))
             transposed = in_lanes & (stride > 1) & (self.along(strides, plan.jam) == 1)
             kinds = {"contiguous": in_lanes & (stride == 1), "invariant": ~in_lanes, "transposed": transposed}
@@ -187,9 +187,9 @@ class Statistics:
             )
             each = np.where(in_lanes, np.where(stride == 1, self.registers * (1 - 0.4 * packed), scattered), 0.5)
             copies = np.where(self.along(moves, plan.jam), plan.rows, 1) * np.where(in_lanes, plan.vectors, 1)
-            innermost = o.depth == len(outline.loops) - outline.band
+            innermost = o.depth == len(summary.loops) - summary.band
             visits = 1 / self.tile if innermost else 1 / self.iterations[:, plan.band_slots + o.depth]
-            count = (o.reads + 2 * o.writes) * copies * visits * (1 + o.careful)
+            count = (o.reads + 2 * o.writes) * copies * visits * (1 + o.masked)
             key = "load_cost" if innermost else "outer_access_cost"
             found[key] = found[key] + count * each / self.used
             for name, chosen in kinds.items():
@@ -201,16 +201,16 @@ class Statistics:
                 cost = o.reads * elements * np.where(straight, o.itemsize / 24, 0.5) / self.at(self.iterations, place)
                 found["pack_cost"] = found["pack_cost"] + packed * cost
                 found["packed_operands"] = found["packed_operands"] + packed * (1 + in_lanes)
-        found["loads_per_operation"] = log(found["load_cost"] * plan.width / (outline.operations + 0.1))
+        found["loads_per_operation"] = log(found["load_cost"] * plan.width / (summary.operations + 0.1))
         return found | {f"{name}_accesses": log(found[f"{name}_accesses"]) for name in names}
 
     def caches(self) -> dict[str, Any]:
         """Bytes touched inside each slot, and from those the traffic into each cache."""
-        plan, (l1, l2, _), loops = self.plan, self.target.caches, range(len(self.outline.loops))
+        plan, (l1, l2, _), loops = self.plan, self.target.caches, range(len(self.summary.loops))
         touched, buffers, zero = 0.0 * self.iterations, 0.0 * self.tile, 0.0 * self.tile
         far, conflicts, runs, store_run = zero, zero, zero + 4096, zero + 4096
         stepping, slots = self.at(plan.loop, self.inward[:, 0]), np.arange(self.spans.shape[1])
-        for number, o in enumerate(self.outline.operands):
+        for number, o in enumerate(self.summary.operands):
             packed, unit = self.packed(number), int(np.argmin(np.abs(o.strides)))
             lengths = 1 + (self.spans - 1) @ np.abs(np.array(o.coefficients, np.float32)).T
             run = lengths[:, :, unit] * o.itemsize
@@ -224,7 +224,7 @@ class Statistics:
             apart = self.along([abs(o.stride(n)) * o.itemsize for n in loops], stepping) * ~packed
             rows = self.at(exact / run, self.inward[:, 0]) * ~packed
             period = max((abs(s) * o.itemsize & -abs(s) * o.itemsize for s in o.strides), default=1)
-            far = far + (apart > 4 * LINE) * (o.depth == len(loops) - self.outline.band)
+            far = far + (apart > 4 * LINE) * (o.depth == len(loops) - self.summary.band)
             conflicts = np.maximum(conflicts, rows * min(period, 4096) / l1)
             streamed = np.where(packed, 4096, self.at(run, self.inward[:, 1]))
             runs = np.minimum(runs, np.where(self.at(exact / run, self.inward[:, 1]) > 1, streamed, 4096))

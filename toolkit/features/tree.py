@@ -40,8 +40,8 @@ def loop_trees(space: Any, points: Points) -> list[Trees]:
     """The trees of each point, computed without compiling it."""
     if not has_loops(space):
         raise LooplabError("This task has no loop schedule, so it has no loop tree. Use tk.Ranker() for it.")
-    plans = sorted(space.plans(points), key=lambda plan: -plan.outline.work)[:NESTS]
-    work = np.array([plan.outline.work for plan in plans], np.float32)
+    plans = sorted(space.plans(points), key=lambda plan: -plan.summary.work)[:NESTS]
+    work = np.array([plan.summary.work for plan in plans], np.float32)
     built, shares = [_Builder(plan, space.target) for plan in plans], work / work.sum()
     arrays = (np.stack([getattr(tree, name) for tree in built], axis=1) for name in ("nodes", "parents", "uses"))
     return [Trees(nodes, parents, uses, shares) for nodes, parents, uses in zip(*arrays, strict=True)]
@@ -71,7 +71,7 @@ class _Builder:
     """The trees of one nest, for every configuration of a plan at once."""
 
     def __init__(self, plan: Any, target: Any) -> None:
-        self.plan, self.target, self.outline, self.sums = plan, target, plan.outline, Statistics(plan, target)
+        self.plan, self.target, self.summary, self.sums = plan, target, plan.summary, Statistics(plan, target)
         count = len(plan.each)
         self.nodes = np.zeros((count, NODES, len(COLUMNS)), np.float32)
         self.parents = np.full((count, NODES), -1, np.int32)
@@ -82,10 +82,10 @@ class _Builder:
         self.loops = np.where(self.slots >= 0, np.take_along_axis(plan.loop, self.slots, axis=1), -1)
         self.touched = [
             (1 + (self.sums.spans - 1) @ np.abs(np.array(o.coefficients, np.float32)).T).prod(axis=2) * o.itemsize
-            for o in self.outline.operands
+            for o in self.summary.operands
         ]
         self.spine()
-        operands = sorted(enumerate(self.outline.operands), key=lambda pair: (-pair[1].depth, -pair[1].writes))
+        operands = sorted(enumerate(self.summary.operands), key=lambda pair: (-pair[1].depth, -pair[1].writes))
         for place, (number, operand) in enumerate(operands[:OPERANDS]):
             self.leaves(SPINE + 2 * place, number, operand)
         present = np.count_nonzero(self.nodes, axis=2) > 0
@@ -102,27 +102,27 @@ class _Builder:
             self.nodes[:, node, COLUMNS.index(name)] = value * present
 
     def spine(self) -> None:
-        plan, outline, at = self.plan, self.outline, self.sums.at
+        plan, summary, at = self.plan, self.summary, self.sums.at
         touched = sum(self.touched, 0 * self.sums.iterations)
-        self.put(0, "nest", 0, touched, threaded=plan.thread >= 0, itemsize=outline.itemsizes[1] / 8)
+        self.put(0, "nest", 0, touched, threaded=plan.thread >= 0, itemsize=summary.itemsizes[1] / 8)
         for node, (slot, loop) in enumerate(zip(self.slots.T, self.loops.T, strict=True), 1):
             trips = at(plan.span, slot) / at(plan.stride, slot)
             self.put(
                 node, "loop", slot, touched, slot >= 0, trips=scaled(np.ceil(trips)), ragged=1 - trips / np.ceil(trips),
-                step=scaled(at(plan.stride, slot)), reduction=loop >= outline.band, threaded=loop == plan.thread,
+                step=scaled(at(plan.stride, slot)), reduction=loop >= summary.band, threaded=loop == plan.thread,
                 in_lanes=loop == plan.vector, in_rows=loop == plan.jam,
             )  # fmt: skip
             self.uses[:, node, node + 1 : STATEMENT] = self.loops[:, node:] == loop[:, None]  # a tile's bounds
         self.put(
-            STATEMENT, "statement", plan.loop.shape[1], touched, operations=scaled(outline.operations + 1),
-            slow_operations=scaled(outline.slow_operations + 1), unroll=scaled(plan.unroll),
-            registers=self.sums.cells * max(outline.accumulators, 1) / self.target.registers,
-            reduction=outline.accumulators > 0, in_lanes=plan.vector >= outline.band, itemsize=outline.itemsizes[1] / 8,
+            STATEMENT, "statement", plan.loop.shape[1], touched, operations=scaled(summary.operations + 1),
+            slow_operations=scaled(summary.slow_operations + 1), unroll=scaled(plan.unroll),
+            registers=self.sums.cells * max(summary.accumulators, 1) / self.target.registers,
+            reduction=summary.accumulators > 0, in_lanes=plan.vector >= summary.band, itemsize=summary.itemsizes[1] / 8,
             ragged=1 - (plan.extents / (np.ceil(plan.extents / plan.step) * plan.step)).prod(axis=1),
         )  # fmt: skip
 
     def leaves(self, node: int, number: int, operand: Any) -> None:
-        plan, along, loops = self.plan, self.sums.along, range(len(self.outline.loops))
+        plan, along, loops = self.plan, self.sums.along, range(len(self.summary.loops))
         strides, packed, touched = (
             [abs(operand.stride(n)) for n in loops],
             self.sums.packed(number),

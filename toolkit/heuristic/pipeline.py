@@ -14,7 +14,7 @@ from toolkit.core.errors import LooplabError
 from toolkit.heuristic.actions import ACTIONS
 from toolkit.heuristic.policy import Policy, State
 from toolkit.heuristic.state import read_state
-from toolkit.loops.definitions import definition
+from toolkit.loops.reading.definitions import definition
 from toolkit.loops.runtime.internals import cache_on_disk, core, hintable_passes
 
 
@@ -132,7 +132,7 @@ def advised_dispatcher(
     """A dispatcher that follows the policy, and whose disk cache holds no other policy's code."""
 
     def enable_caching() -> None:
-        from toolkit.loops.module import fingerprint
+        from toolkit.loops.writing.module import fingerprint
 
         cache_on_disk(dispatcher, policy.fingerprint, fingerprint(), fingerprint(Path(__file__).parent))
 

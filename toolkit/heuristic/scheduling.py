@@ -10,12 +10,12 @@ from numba import config
 
 from toolkit.core.errors import LooplabError
 from toolkit.heuristic.actions import Action
-from toolkit.loops.capture import capture
 from toolkit.loops.loading import load_module
-from toolkit.loops.module import Module
 from toolkit.loops.program import Program
-from toolkit.loops.schedules import ScheduleSpace
+from toolkit.loops.reading.capture import capture
+from toolkit.loops.schedules.space import ScheduleSpace
 from toolkit.loops.target import host
+from toolkit.loops.writing.module import Module
 
 SHORT_SUM, LIGHT = 4, {"vectors": 1, "rows": 4}
 
@@ -59,10 +59,12 @@ def read(function: Any, definition: Any, types: Sequence[Any], flags: Any) -> Pr
 def scheduled(function: Any, definition: Any, types: Sequence[Any], flags: Any, action: Action) -> tuple[Any, str]:
     """A Python function for numba to compile in place of this one, and its schedule in words."""
     program = read(function, definition, types, flags)
-    outlines = program.outlines
+    summaries = program.summaries
     if action.short_sums:
-        outlines = [replace(o, extents=o.extents[: o.band] + (SHORT_SUM,) * len(o.extents[o.band :])) for o in outlines]
-    space = ScheduleSpace(outlines, host())
+        summaries = [
+            replace(o, extents=o.extents[: o.band] + (SHORT_SUM,) * len(o.extents[o.band :])) for o in summaries
+        ]
+    space = ScheduleSpace(summaries, host())
     chosen = space.default
     for knob, value in chosen.items():
         if action.light and (most := LIGHT.get(knob.rpartition("_")[2])) and isinstance(value, int) and value:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from toolkit.loops import legality
-from toolkit.loops.nests import Nest
+from toolkit.loops.analysis import legality
 from toolkit.loops.program import Program
+from toolkit.loops.rewrites.nests import Nest
 from toolkit.loops.tree import Load, Loop, Op, Refusal, accesses, carried, expressions, spelled, walk
 
 
@@ -43,7 +43,7 @@ def about(nest: Nest, written: Loop) -> Iterator[tuple[int, str]]:
             yield refusal.line, f"{refusal.reason}, so loop {loop.var} is not vectorised."
         yield from widened(loop)
     for access in nest.accesses:
-        if access.cell.careful:
+        if access.cell.masked:
             shown = spelled(Load(access.cell.kind, access.cell.array, access.cell.indices))
             yield access.line, f"{shown} may wrap around or depends on the data, so it is loaded with more care."
     if not nest.band and (reason := legality.dependence(written, list(accesses((written,))))):

@@ -10,18 +10,18 @@ from typing import Any
 import numba
 
 from toolkit.core.errors import LooplabError
-from toolkit.loops.capture import Source, without_knobs
-from toolkit.loops.frozen import refuse_changed
-from toolkit.loops.inference import infer, short_error, variable_types
-from toolkit.loops.legality import rounds_to_integers
-from toolkit.loops.liveness import Liveness
+from toolkit.loops.analysis.legality import rounds_to_integers
 from toolkit.loops.loading import load_module
-from toolkit.loops.nests import Nest, nests_of, with_careful_loads
-from toolkit.loops.observe import Sighting, observe
-from toolkit.loops.outline import Outline, outline
-from toolkit.loops.reader import Reader
+from toolkit.loops.reading.capture import Source, without_knobs
+from toolkit.loops.reading.frozen import refuse_changed
+from toolkit.loops.reading.inference import infer, short_error, variable_types
+from toolkit.loops.reading.liveness import Liveness
+from toolkit.loops.reading.observe import ObservedSizes, observe
+from toolkit.loops.reading.reader import Reader
+from toolkit.loops.rewrites.nests import Nest, nests_of, with_masked_loads
 from toolkit.loops.runtime.linking import type_names
 from toolkit.loops.runtime.values import SUMS, size_of
+from toolkit.loops.schedules.summary import NestSummary, summarise
 from toolkit.loops.tree import Affine, Loop, Names, Refusal, Var, assigned, exposed, expressions, subexpressions, walk
 
 MAX_STATEMENTS = 400
@@ -37,17 +37,17 @@ class Site:
     nests: list[Nest]
     inputs: dict[str, str]
     prelude: dict[str, str]
-    sighting: Sighting = field(default_factory=Sighting)
+    observed: ObservedSizes = field(default_factory=ObservedSizes)
     fixed: dict[str, int] = field(default_factory=dict)  # the sizes that the specialised code takes as constants
 
     @property
-    def outlines(self) -> list[Outline]:
+    def summaries(self) -> list[NestSummary]:
         itemsizes = {name: size_of(kind.partition("[")[0]) for name, kind in self.inputs.items()}
-        sizes = dict(self.sighting.values)
+        sizes = dict(self.observed.values)
         for name, kind in self.inputs.items():
             if kind.endswith("[::1, :]"):
                 sizes = {f"{name}.strides[0]": itemsizes[name], f"{name}.strides[1]": 256 * itemsizes[name]} | sizes
-        return [outline(nest, itemsizes, sizes, self.sighting.calls) for nest in self.nests]
+        return [summarise(nest, itemsizes, sizes, self.observed.calls) for nest in self.nests]
 
 
 def float_flags(exact: bool, fastmath: Any) -> tuple[str, ...]:
@@ -95,13 +95,15 @@ class Program:
         if self.flags and (line := rounds_to_integers([site.loop for site in self.sites])):
             self.flags, self.strict_line, self.sites, self.refusals = (), line, [], {}
             self.find(self.tree.body)
-        sightings = {}
+        observations = {}
         if arguments is not None and self.sites:
-            sightings = self.observed(arguments)
-        self.sites = [site for site in self.sites if self.settled(site, sightings.get(site.node.lineno, Sighting()))]
-        self.outlines = [found for site in self.sites for found in site.outlines]
+            observations = self.observed(arguments)
+        self.sites = [
+            site for site in self.sites if self.settled(site, observations.get(site.node.lineno, ObservedSizes()))
+        ]
+        self.summaries = [found for site in self.sites for found in site.summaries]
 
-    def observed(self, arguments: Sequence[Any], notice: Any = None) -> dict[int, Sighting]:
+    def observed(self, arguments: Sequence[Any], notice: Any = None) -> dict[int, ObservedSizes]:
         """The sizes at each site, by its line. `notice` is called with that line and the site's inputs."""
         wanted = {site.node.lineno: (site.prelude, list(site.inputs)) for site in self.sites}
         firsts = [values[0] for values in self.knobs.values()]
@@ -170,13 +172,13 @@ class Program:
         self.names = names
         return Site(node, loop, nests, reader.inputs | incoming, reader.prelude)
 
-    def settled(self, site: Site, sighting: Sighting) -> bool:
+    def settled(self, site: Site, observed: ObservedSizes) -> bool:
         """Finish a site now that its sizes are known, or refuse it."""
         try:
-            site.nests = [with_careful_loads(nest, sighting.values or None) for nest in site.nests]
-            careful = [access for nest in site.nests for access in nest.accesses if access.cell.careful]
-            if careful and self.options.get("boundscheck"):
-                raise Refusal(careful[0].line, "boundscheck=True may raise here, so the loop keeps its order")
+            site.nests = [with_masked_loads(nest, observed.values or None) for nest in site.nests]
+            masked = [access for nest in site.nests for access in nest.accesses if access.cell.masked]
+            if masked and self.options.get("boundscheck"):
+                raise Refusal(masked[0].line, "boundscheck=True may raise here, so the loop keeps its order")
         except Refusal as refusal:
             self.refusals[site.node.lineno] = refusal
             return False
@@ -186,9 +188,9 @@ class Program:
         ]
         sizes = {name for loop in loops for name in loop.bound_names}
         sizes |= {name for part in indices if isinstance(part, Affine) for name in part.names}
-        site.sighting = sighting
+        site.observed = observed
         # With knobs of the user's, any size may follow from them.
-        site.fixed = {} if self.knobs else {n: v for n, v in sighting.fixed.items() if n in sizes or "[" in n}
+        site.fixed = {} if self.knobs else {n: v for n, v in observed.fixed.items() if n in sizes or "[" in n}
         return True
 
     @property
@@ -205,11 +207,11 @@ class Program:
     @property
     def sizes(self) -> dict[str, float]:
         """The loop extents of the nest that does the most work."""
-        main = max(self.outlines, key=lambda found: found.work, default=None)
+        main = max(self.summaries, key=lambda found: found.work, default=None)
         return dict(zip(main.loops, main.extents, strict=True)) if main else {}
 
     @property
     def operations(self) -> float:
         """Arithmetic operations in one call, in the nests alone; zero if their sizes are not known."""
-        known = all(site.sighting.calls for site in self.sites)
-        return sum(found.iterations * found.operations for found in self.outlines) * known
+        known = all(site.observed.calls for site in self.sites)
+        return sum(found.iterations * found.operations for found in self.summaries) * known

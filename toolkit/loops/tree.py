@@ -91,12 +91,12 @@ class Var:
 
 @dataclass(frozen=True)
 class Load:
-    """`careful` marks a load that may wrap around, or that is in bounds only where an `if` holds."""
+    """`masked` marks a load that may wrap around, or that is in bounds only where an `if` holds."""
 
     kind: str
     array: str
     indices: tuple[Expr, ...]
-    careful: bool = False
+    masked: bool = False
 
 
 @dataclass(frozen=True)
@@ -305,9 +305,9 @@ def spelled(expr: Expr, instead: Mapping[Load, str] | None = None) -> str:
     match expr:
         case Const(_, text) | Var(_, text):
             return text
-        case Load(_, array, indices, careful):
+        case Load(_, array, indices, masked):
             inner = ", ".join(spelled(index, instead) for index in indices)
-            return (instead or {}).get(expr) or (f"take({array}, {inner})" if careful else f"{array}[{inner}]")
+            return (instead or {}).get(expr) or (f"take({array}, {inner})" if masked else f"{array}[{inner}]")
         case Op(_, "select", (test, yes, no)):
             return f"{operand(yes)} if {operand(test)} else {operand(no)}"
         case Op(_, "not" | "neg" | "~" as op, (only,)):

@@ -11,8 +11,8 @@ from typing import Any
 
 import numba
 
-from toolkit.loops.inference import short_error
 from toolkit.loops.loading import HELD, CompiledNest, compiled, fill
+from toolkit.loops.reading.inference import short_error
 from toolkit.measuring.arguments import Arguments
 from toolkit.measuring.messages import Build, Outcome, Reference, Setup
 from toolkit.measuring.timing import BURST, Stopwatch, interleaved

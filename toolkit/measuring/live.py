@@ -13,13 +13,13 @@ import numba
 from toolkit.core.errors import LooplabError
 from toolkit.core.space import Config
 from toolkit.core.task import Task
-from toolkit.loops.capture import TOKEN
 from toolkit.loops.explain import explain
 from toolkit.loops.loading import digest
-from toolkit.loops.module import Module
 from toolkit.loops.program import Program
-from toolkit.loops.schedules import GENERATOR, ScheduleSpace
+from toolkit.loops.reading.capture import TOKEN
+from toolkit.loops.schedules.space import GENERATOR, ScheduleSpace
 from toolkit.loops.target import Target, host
+from toolkit.loops.writing.module import Module
 from toolkit.measuring.arguments import Snapshot
 from toolkit.measuring.measurer import KernelMeasurer
 from toolkit.measuring.messages import Build, Setup
@@ -43,7 +43,7 @@ class KernelTask(Task):
     def derived_space(self, threads: int, target: Target) -> ScheduleSpace:
         program = self.program
         own = {name: values[1:] for name, values in program.knobs.items()}
-        space = ScheduleSpace(program.outlines, target, threads, program.takes_hints, own, by_name(self.kernel.where))
+        space = ScheduleSpace(program.summaries, target, threads, program.takes_hints, own, by_name(self.kernel.where))
         return space.restrict(**self.restrictions)
 
     @property

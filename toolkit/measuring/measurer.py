@@ -52,7 +52,7 @@ class KernelMeasurer:
 
     def measure(self, configs: Sequence[Config]) -> Iterator[Trial]:
         try:
-            for number, outcome in self.outcomes([lambda task, c=config: task.build(c) for config in configs]):  # type: ignore[misc]
+            for number, outcome in self.outcomes([lambda task, c=config: task.build(c) for config in configs]):
                 yield Trial(configs[number], outcome.seconds, outcome.status, outcome.message)
         except Abandoned:
             return

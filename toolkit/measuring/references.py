@@ -12,10 +12,10 @@ from typing import Any
 import cloudpickle
 
 from toolkit.core.errors import LooplabError
-from toolkit.loops.module import Module, as_written, sample_of
 from toolkit.loops.program import Program, is_prange
-from toolkit.loops.schedules import ScheduleSpace
+from toolkit.loops.schedules.space import ScheduleSpace
 from toolkit.loops.target import Target
+from toolkit.loops.writing.module import Module, as_written, sample_of
 from toolkit.measuring.arguments import Snapshot
 from toolkit.measuring.messages import Reference, Setup
 
@@ -26,7 +26,7 @@ FILLS = ("zeros", "ones")
 
 def is_sampled(program: Program) -> bool:
     """Whether the function as written is too slow to run whole as the reference."""
-    return sum(outline.work for outline in program.outlines) > SLOW_WORK and any(map(sample_of, program.sites))
+    return sum(summary.work for summary in program.summaries) > SLOW_WORK and any(map(sample_of, program.sites))
 
 
 def whole_reference(program: Program) -> Reference:
@@ -35,7 +35,7 @@ def whole_reference(program: Program) -> Reference:
 
 
 def sampled_reference(program: Program, target: Target) -> Reference:
-    plain = ScheduleSpace(program.outlines, target, own=program.knobs)
+    plain = ScheduleSpace(program.summaries, target, own=program.knobs)
     whole = Module(program, plain.schedules(plain.default), plain.default, target.vector_bytes)
     module, refilled = (whole.linked("sampled", fill) for fill in FILLS)
     return Reference(module, refilled * (refilled != module))
@@ -45,7 +45,7 @@ def setup_of(program: Program, snapshot: Snapshot, target: Target, threads: int,
     source, fastmath, parallel = program.source, *(bool(program.options.get(o)) for o in ("fastmath", "parallel"))
     written = as_written(source, program.knobs, source.options)
     reference = sampled_reference(program, target) if is_sampled(program) else whole_reference(program)
-    sums = [math.prod(outline.extents[outline.band :]) for outline in program.outlines]
+    sums = [math.prod(summary.extents[summary.band :]) for summary in program.summaries]
     longest = [math.prod(shape) for _, shape, *_ in snapshot.views] * program.leaves_loops
     left = outside(source.tree, {site.node.lineno for site in program.sites})
     own_threads = any(isinstance(node, ast.For) and is_prange(node, program.namespace) for node in left)

@@ -18,7 +18,7 @@ from toolkit.search.explorers import EXPLORERS, Explorer, evolution, round_first
 from toolkit.search.history import as_records, best_carried_over
 from toolkit.search.novelty import Novelty
 from toolkit.search.options import describe, share, whole
-from toolkit.search.prior import Opinion, from_history, from_pretrained, learner, reweighed, verdict
+from toolkit.search.prior import WeightedModel, from_history, from_pretrained, learner, reweighed, verdict
 from toolkit.search.unseen import Unseen
 
 DARING = 15  # at explore=1, the mean worth of complete novelty, in standard deviations of the scores
@@ -75,7 +75,7 @@ class Guided:
         self.points: list[Points] = []
         self.seconds: list[float] = []
         self._predicted: dict[bytes, float] = {}
-        self.opinions: list[Opinion] = []
+        self.weighted_models: list[WeightedModel] = []
         self.priors, self._records = from_history(self.history, task, self.learner, self.extract)
         self._informed = False
         if not len(self.queue) or self.pretrained is not True:  # the shipped ranker can wait for the first trials
@@ -86,7 +86,7 @@ class Guided:
         space, priors = self.space, self.priors + from_pretrained(self.pretrained, self.space)
         self.hints, self._informed = best_carried_over(self._records, space, self.rng), True
         self.yardstick = self.unseen.sample(200) if priors else space.points([])
-        self.opinions = self.priors = [prior.standardised(space, self.yardstick) for prior in priors]
+        self.weighted_models = self.priors = [prior.standardised(space, self.yardstick) for prior in priors]
 
     def ask(self, count: int) -> list[Config]:
         """Step 4: hand out this round's picks to be measured."""
@@ -109,7 +109,7 @@ class Guided:
         known, seconds = self.training_set()
         self.retrain(known, seconds)
         pool = self.unseen.sample(max(self.candidates // 4, count))
-        if not self.opinions or not len(pool):
+        if not self.weighted_models or not len(pool):
             return round_first(self.space, pool, self.rng)[:count]
         candidates = self.generate(known, pool)
         scores = self.scores(candidates)
@@ -126,7 +126,7 @@ class Guided:
 
     def scores(self, points: Points) -> NDArray[np.float64]:
         """Step 2: predict, with the latest model and the priors together. Lower means faster."""
-        return verdict(self.opinions, self.space, points)
+        return verdict(self.weighted_models, self.space, points)
 
     def select(self, candidates: Points, scores: NDArray[np.float64], known: Points, count: int) -> Points:
         """Step 3: pick the best scores, less a bonus for novelty. Each pick draws how daring it is."""
@@ -147,8 +147,8 @@ class Guided:
             return
         self.learner.fit(self.extract(self.space, known), seconds)
         self.fitted, self.priors = self.learner, reweighed(self.priors, self.space, known, seconds)
-        own = Opinion(self.fitted, self.extract).standardised(self.space, np.concatenate([known, self.yardstick]))
-        self.opinions = [own, *self.priors]
+        own = WeightedModel(self.fitted, self.extract).standardised(self.space, np.concatenate([known, self.yardstick]))
+        self.weighted_models = [own, *self.priors]
 
     def training_set(self) -> tuple[Points, NDArray[np.float64]]:
         """Measured points and their times, the fastest first."""

@@ -30,7 +30,7 @@ MOST_OPINIONS = 6  # more records than this share one model
 
 
 @dataclasses.dataclass(frozen=True)
-class Opinion:
+class WeightedModel:
     """A fitted model with the extractor that feeds it, and its say among other models."""
 
     model: Model
@@ -55,21 +55,21 @@ class Opinion:
         return dataclasses.replace(self, centre=float(scores.mean()), spread=float(scores.std() or 1))
 
 
-def each_score(opinions: Sequence[Opinion], space: Space, points: Points) -> list[NDArray[np.float64]]:
+def each_score(weighted_models: Sequence[WeightedModel], space: Space, points: Points) -> list[NDArray[np.float64]]:
     """Each opinion's standardised scores. Features that several of them read are computed once."""
     features: dict[int, Any] = {}
-    if any(opinion.extract is loops_and_knobs for opinion in opinions):
+    if any(opinion.extract is loops_and_knobs for opinion in weighted_models):
         both = features[id(loops_and_knobs)] = loops_and_knobs(space, points)
         features[id(statistics.loop_statistics)] = both[:, : len(statistics.NAMES)]
-    for opinion in opinions:
+    for opinion in weighted_models:
         if id(opinion.extract) not in features:
             features[id(opinion.extract)] = opinion.extract(space, points)
-    return [opinion.predict(features[id(opinion.extract)], len(points)) for opinion in opinions]
+    return [opinion.predict(features[id(opinion.extract)], len(points)) for opinion in weighted_models]
 
 
-def verdict(opinions: Sequence[Opinion], space: Space, points: Points) -> NDArray[np.float64]:
-    """The weighted mean of the opinions' standardised scores, with their vetoes; zero if there are none."""
-    heard = [opinion for opinion in opinions if opinion.weight > 0]
+def verdict(weighted_models: Sequence[WeightedModel], space: Space, points: Points) -> NDArray[np.float64]:
+    """The weighted mean of the models' standardised scores, with their vetoes; zero if there are none."""
+    heard = [opinion for opinion in weighted_models if opinion.weight > 0]
     if not heard or not len(points):
         return np.zeros(len(points))
     scores = np.array(each_score(heard, space, points))
@@ -77,7 +77,9 @@ def verdict(opinions: Sequence[Opinion], space: Space, points: Points) -> NDArra
     return np.average(scores, axis=0, weights=[opinion.weight for opinion in heard]) + vetoes.sum(axis=0)
 
 
-def reweighed(priors: Sequence[Opinion], space: Space, points: Points, seconds: NDArray[np.float64]) -> list[Opinion]:
+def reweighed(
+    priors: Sequence[WeightedModel], space: Space, points: Points, seconds: NDArray[np.float64]
+) -> list[WeightedModel]:
     """The priors' say beside the task's own model, whose say is 1.
 
     It fades as trials come in, and sooner for a prior that orders them backwards. A prior that orders them well
@@ -104,7 +106,7 @@ def learner(
 
 def from_history(
     history: list[Record] | None, task: Task, model: Model, extract: Extractor
-) -> tuple[list[Opinion], list[Record]]:
+) -> tuple[list[WeightedModel], list[Record]]:
     """Models of the usable records, and those records.
 
     Schedules share one model, by loop statistics or the user's extractor. Other records are read by the knobs that
@@ -124,14 +126,16 @@ def from_history(
         # The user's extractor may go by positions, which mean the same only in an equal space.
         alike = not ours and all(record.space.knobs == space.knobs for record in some)
         plans.append((model, some, extract) if alike else (model if ours else Ranker(), some, by_knobs))
-    opinions = []
+    weighted_models = []
     for template, some, way in plans:
         near = max(nearness(record.sizes, task.sizes) for record in some)
-        opinions.append(Opinion(fit_records(copy.deepcopy(template), some, way), way, nearness=near, weight=near))
-    return opinions, records
+        weighted_models.append(
+            WeightedModel(fit_records(copy.deepcopy(template), some, way), way, nearness=near, weight=near)
+        )
+    return weighted_models, records
 
 
-def from_pretrained(pretrained: Any, space: Space) -> list[Opinion]:
+def from_pretrained(pretrained: Any, space: Space) -> list[WeightedModel]:
     """The prior that `Guided(pretrained=)` names. True means the shipped one wherever it applies."""
     if pretrained is True:
         pretrained = shipped.SHIPPED if statistics.has_loops(space) and shipped.SHIPPED.exists() else None
@@ -141,10 +145,10 @@ def from_pretrained(pretrained: Any, space: Space) -> list[Opinion]:
     if not hasattr(model, "predict"):
         raise LooplabError(f"pretrained must be True, False, a model's path or a fitted model, not {pretrained!r}.")
     if callable(own := getattr(model, "features", None)):
-        return [Opinion(model, own)]
+        return [WeightedModel(model, own)]
     if not statistics.has_loops(space):
         warnings.warn("This task has no loops for the pretrained model to read, so it starts without.", stacklevel=2)
         return []
     if isinstance(model, Ranker) and model.feature_version_ is not None:
         model.require(statistics.NAMES, statistics.VERSION)
-    return [Opinion(model, statistics.loop_statistics)]
+    return [WeightedModel(model, statistics.loop_statistics)]

@@ -15,7 +15,7 @@ from toolkit.core.task import Record, Task, Trial
 from toolkit.features.extractors import Extractor
 from toolkit.search.history import as_records
 from toolkit.search.options import describe, whole
-from toolkit.search.prior import Opinion, from_history, learner, verdict
+from toolkit.search.prior import WeightedModel, from_history, learner, verdict
 from toolkit.search.unseen import Unseen
 
 Scorer = Callable[[Task, list[Config]], ArrayLike]
@@ -83,15 +83,15 @@ class RankerScorer:
         self, history: Iterable[Record], *, model: Any = None, features: str | Extractor | None = None
     ) -> None:
         self.history, self.model, self.features = as_records(history) or [], model, features
-        self._trained: tuple[Task, list[Opinion]] | None = None
+        self._trained: tuple[Task, list[WeightedModel]] | None = None
 
     def __call__(self, task: Task, configs: list[Config]) -> NDArray[np.float64]:
         if self._trained is None or self._trained[0] is not task:
             rng = np.random.default_rng(0)
             model, extract = learner(self.model, self.features, task.space, rng)
-            opinions, _ = from_history(self.history, task, model, extract)
+            weighted_models, _ = from_history(self.history, task, model, extract)
             yardstick = task.space.sample(200, rng)
-            self._trained = task, [opinion.standardised(task.space, yardstick) for opinion in opinions]
+            self._trained = task, [opinion.standardised(task.space, yardstick) for opinion in weighted_models]
         return verdict(self._trained[1], task.space, task.space.points(configs))
 
     def __repr__(self) -> str:

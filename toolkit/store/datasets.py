@@ -12,7 +12,7 @@ from typing import Any
 from toolkit.core.errors import LooplabError
 from toolkit.core.space import Mask, Points, row_keys
 from toolkit.core.task import Trial
-from toolkit.loops.schedules import ScheduleSpace
+from toolkit.loops.schedules.space import ScheduleSpace
 from toolkit.measuring.table import Table
 from toolkit.store.files import write_whole
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numba
 
-from toolkit.loops.capture import is_users, outside_values
 from toolkit.loops.loading import PREFIX
+from toolkit.loops.reading.capture import is_users, outside_values
 from toolkit.loops.runtime.internals import drop_disk_cache
 
 

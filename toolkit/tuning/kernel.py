@@ -18,16 +18,16 @@ import numpy as np
 
 from toolkit.core.errors import LooplabError
 from toolkit.core.space import Space
-from toolkit.loops.capture import IGNORED_OPTIONS, Source, capture, jit_options, outside_values
-from toolkit.loops.definitions import NoSource, definition
-from toolkit.loops.frozen import with_values
+from toolkit.loops.analysis.pranges import races
 from toolkit.loops.loading import HELD, digest, folded, load_function
-from toolkit.loops.module import as_written
-from toolkit.loops.pranges import races
 from toolkit.loops.program import Program
+from toolkit.loops.reading.capture import IGNORED_OPTIONS, Source, capture, jit_options, outside_values
+from toolkit.loops.reading.definitions import NoSource, definition
+from toolkit.loops.reading.frozen import with_values
 from toolkit.loops.runtime import internals
 from toolkit.loops.runtime.linking import type_names
 from toolkit.loops.target import Target
+from toolkit.loops.writing.module import as_written
 from toolkit.tuning.callers import called_by, outdate_callers
 from toolkit.tuning.serving import Server
 from toolkit.tuning.status import Status, status

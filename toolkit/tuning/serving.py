@@ -14,13 +14,13 @@ import numba
 import numpy as np
 
 from toolkit.core.errors import LooplabError
-from toolkit.loops.capture import Source
 from toolkit.loops.loading import digest, load_function
-from toolkit.loops.module import Module, scoped
+from toolkit.loops.reading.capture import Source
 from toolkit.loops.runtime import internals
 from toolkit.loops.runtime.linking import type_names
-from toolkit.loops.schedules import ScheduleSpace
+from toolkit.loops.schedules.space import ScheduleSpace
 from toolkit.loops.target import host
+from toolkit.loops.writing.module import Module, scoped
 from toolkit.store.code import first_time, keep, recall, remember
 from toolkit.store.database import StoreError
 from toolkit.tuning.winners import Shapes, Winner, origin, stored_winners
@@ -163,7 +163,7 @@ class Server:
         program = kernel.program(types, winner.examples(types, kernel.parameters))
         threads = 1 if choice.serial else min(winner.identity["threads"], numba.config.NUMBA_NUM_THREADS)
         own = {name: [winner.config[name]] for name in kernel.knobs}
-        space = ScheduleSpace(program.outlines, host(), threads, program.takes_hints, own)
+        space = ScheduleSpace(program.summaries, host(), threads, program.takes_hints, own)
         config = space.nearest(winner.config)
         return Module(program, space.schedules(config), config, host().vector_bytes)
 

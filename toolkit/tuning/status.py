@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numba
 import numpy as np
 
-from toolkit.loops.guards import failing
 from toolkit.loops.loading import folded
 from toolkit.loops.runtime import internals
+from toolkit.loops.writing.guards import failing
 
 if TYPE_CHECKING:
     from toolkit.tuning.kernel import Kernel

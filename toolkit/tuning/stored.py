@@ -90,7 +90,7 @@ def load_run(name: str) -> Run:
         stored = store.load(name)
     space, result = Space(stored.knobs), dict(stored.result or {})
     if schedules := stored.details.get("schedules"):
-        from toolkit.loops.schedules import ScheduleSpace
+        from toolkit.loops.schedules.space import ScheduleSpace
 
         with contextlib.suppress(LooplabError):  # under another generator the knobs are still there to learn from
             space = ScheduleSpace.from_json(schedules, stored.knobs)

@@ -12,11 +12,11 @@ from typing import Any
 import numba
 import numpy as np
 
-from toolkit.loops.capture import Source
-from toolkit.loops.definitions import without_docstrings
 from toolkit.loops.loading import digest
-from toolkit.loops.module import fingerprint
+from toolkit.loops.reading.capture import Source
+from toolkit.loops.reading.definitions import without_docstrings
 from toolkit.loops.target import host
+from toolkit.loops.writing.module import fingerprint
 from toolkit.store.database import Store, StoreError
 
 FORMAT = 2  # of the fields that `winner_fields` adds to a run's result; the first release had none

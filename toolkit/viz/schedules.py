@@ -16,9 +16,9 @@ from matplotlib.ticker import NullLocator, StrMethodFormatter
 from toolkit.core.errors import LooplabError
 from toolkit.core.space import Points
 from toolkit.core.task import Record, Trial
-from toolkit.loops.outline import Operand, Outline
-from toolkit.loops.plans import Schedule, ceil
-from toolkit.loops.schedules import ScheduleSpace
+from toolkit.loops.schedules.plans import Schedule, ceil
+from toolkit.loops.schedules.space import ScheduleSpace
+from toolkit.loops.schedules.summary import NestSummary, Operand
 from toolkit.loops.target import host
 from toolkit.measuring.peaks import Peaks, measure_peaks
 from toolkit.measuring.table import Table
@@ -31,7 +31,7 @@ PITCH = 1.38  # from one array's left edge to the next, where an array is one wi
 
 def _scheduled(source: Any) -> ScheduleSpace:
     space = getattr(source, "space", source)
-    if not isinstance(space, ScheduleSpace) or not space.outlines:
+    if not isinstance(space, ScheduleSpace) or not space.summaries:
         raise LooplabError("There is no scheduled loop nest to draw. For a kernel, task.explain() says why.")
     return space
 
@@ -42,13 +42,13 @@ def tiles(task: Any, config: Mapping[str, Any] | None = None, *, ax: Axes | None
     Knobs that are left out take their rule-of-thumb values. Of an array with more axes, two are shown.
     """
     space = _scheduled(task)
-    nests = zip(space.outlines, space.schedules({**space.default, **(config or {})}), strict=True)
-    outline, schedule = max(nests, key=lambda nest: nest[0].work)
-    by_shape = {(o.array, o.coefficients): o for o in outline.operands if any(map(any, o.coefficients))}
+    nests = zip(space.summaries, space.schedules({**space.default, **(config or {})}), strict=True)
+    summary, schedule = max(nests, key=lambda nest: nest[0].work)
+    by_shape = {(o.array, o.coefficients): o for o in summary.operands if any(map(any, o.coefficients))}
     operands = sorted(by_shape.values(), key=lambda o: o.writes > 0)[-MOST_ARRAYS:]
     ax = ax or figure(width=6, height=2.3).axes[0]
     for number, operand in enumerate(operands):
-        _array(ax, number * PITCH, outline, schedule, operand)
+        _array(ax, number * PITCH, summary, schedule, operand)
     ax.set(xlim=(-0.2, max(len(operands), 1) * PITCH - 0.3), ylim=(1.2, -0.2), aspect="equal")
     ax.set_axis_off()
     keys = {"visited first": Patch(color=EARLY), "last": Patch(color=LATE), "register tile": Patch(color=RED)}
@@ -59,17 +59,17 @@ def tiles(task: Any, config: Mapping[str, Any] | None = None, *, ax: Axes | None
     return ax
 
 
-def _array(ax: Axes, left: float, outline: Outline, schedule: Schedule, operand: Operand) -> None:
+def _array(ax: Axes, left: float, summary: NestSummary, schedule: Schedule, operand: Operand) -> None:
     """One array as a unit square. Its rows follow the loop `down` and its columns `across`; -1 is no loop."""
     steps = {schedule.vector: schedule.width * schedule.vectors, schedule.jam: schedule.rows, -1: 1}
-    extents = [*outline.extents, 1]
+    extents = [*summary.extents, 1]
     followed = [[n for n, factor in enumerate(axis) if factor] for axis in operand.coefficients if any(axis)]
     axes = list(dict.fromkeys(max(loops, key=lambda n: extents[n]) for loops in followed))
     kept = sorted(axes, key=lambda n: (n in steps, extents[n]))[-2:]
     down, across = [-1, *(n for n in axes if n in kept)][-2:]
     height = 1.0 if down >= 0 else 0.15
     nest = [(loop, step) for _, loop, step in schedule.loops]
-    nest += [(loop, steps.get(loop, 1)) for loop in range(outline.band, len(outline.loops))]
+    nest += [(loop, steps.get(loop, 1)) for loop in range(summary.band, len(summary.loops))]
 
     def order(rows: Any, columns: Any) -> Any:
         """The rank of each cell's first visit: its loop counters, outermost first, compare like digits."""
@@ -100,32 +100,32 @@ def _array(ax: Axes, left: float, outline: Outline, schedule: Schedule, operand:
             ax.text(xs[column : column + 2].mean(), ys[row : row + 2].mean(), str(rank + 1), **centred | size)
     wide, tall = (min(steps.get(n, 1) / extents[n], 1) for n in (across, down))
     ax.add_patch(Rectangle((left, 0), wide, tall * height, color=RED, linewidth=1.2, zorder=3))
-    packed = any(outline.operands[number] == operand for number, _, _ in schedule.packs)
+    packed = any(summary.operands[number] == operand for number, _, _ in schedule.packs)
     ax.text(left + 0.5, -0.11, plain(operand.array) + " (packed)" * packed, weight="bold", **centred)
-    ax.text(left + 0.5, height + 0.1, f"{outline.loops[across]}: {extents[across]}", **centred)
+    ax.text(left + 0.5, height + 0.1, f"{summary.loops[across]}: {extents[across]}", **centred)
     if down >= 0:
-        ax.text(left - 0.09, 0.5, f"{outline.loops[down]}: {extents[down]}", rotation=90, **centred)
+        ax.text(left - 0.09, 0.5, f"{summary.loops[down]}: {extents[down]}", rotation=90, **centred)
 
 
 def operations(space: ScheduleSpace) -> float:
     """Arithmetic operations in one call."""
-    return sum(outline.iterations * outline.operations for outline in space.outlines)
+    return sum(summary.iterations * summary.operations for summary in space.summaries)
 
 
 def intensity(space: ScheduleSpace, points: Points) -> Any:
     """Operations for each byte that the register tiles load or store, counted from the schedules, less packing."""
     moved = np.zeros(len(points))
     for plan in space.plans(points):
-        outline, whole = plan.outline, np.array(plan.outline.extents)
-        cut = plan.active[:, : plan.tile_slots] & (plan.loop[:, : plan.tile_slots] >= outline.band)
+        summary, whole = plan.summary, np.array(plan.summary.extents)
+        cut = plan.active[:, : plan.tile_slots] & (plan.loop[:, : plan.tile_slots] >= summary.band)
         passes = np.where(cut, ceil(plan.span, plan.stride)[:, : plan.tile_slots], 1).prod(axis=1)
-        for o in outline.operands:
+        for o in summary.operands:
             # A value is loaded once for all the rows or lanes that share it.
             trips = np.where([o.moves(n) for n in range(len(whole))], whole, ceil(whole, plan.step))
-            visits = trips[:, : outline.band + o.depth].prod(axis=1, dtype=float) / whole.prod(dtype=float)
+            visits = trips[:, : summary.band + o.depth].prod(axis=1, dtype=float) / whole.prod(dtype=float)
             # Each further tile of a sum loads and stores its running total again.
             accesses = o.reads + o.writes + (passes - 1) * (o.depth == 0) * (2 if o.writes else o.reads)
-            moved += outline.iterations * visits * accesses * o.itemsize
+            moved += summary.iterations * visits * accesses * o.itemsize
     return operations(space) / np.maximum(moved, 1)
 
 
@@ -140,7 +140,7 @@ def roofline(record: Record, peaks: Peaks | None = None, *, mark: Trial | None =
     if peaks is None:
         if isinstance(record, Table) or space.target != host():
             raise LooplabError("These trials were recorded, so pass the peaks of the machine that recorded them.")
-        widest = max(space.outlines, key=lambda outline: outline.work).itemsizes[1]
+        widest = max(space.summaries, key=lambda summary: summary.work).itemsizes[1]
         peaks = measure_peaks("float64" if widest >= 8 else "float32", space.threads)
     marked = [mark] * mark.ok if mark else sorted(good, key=lambda trial: trial.seconds)[:1]
     x = intensity(space, space.points(trial.config for trial in good + marked))

@@ -127,7 +127,7 @@ class Explorer(Panel):
                 if self._show_if_current(attempt):
                     step()
             self._show_if_current(attempt)
-        if getattr(self.space, "outlines", ()):
+        if getattr(self.space, "summaries", ()):
             self._draw(self.tiles, lambda: tiles(self.space, config, ax=figure(width=6.4, height=2.05).axes[0]))
             if self.attempts.live and self.attempts.task.program.operations:
                 mark = attempt.trial if attempt else Trial.failed(config, "error")

@@ -69,15 +69,15 @@ class Landscape(Panel):
         searcher = copy.deepcopy(self.searchers[label])
         points = self.table.space.points(trial.config for trial in self.table.trials)
         steps = iter(Tuning(self.table, searcher, trials=self.budget.trials, seed=seed))
-        path, beliefs, opinions, scores = [], [], None, None
+        path, beliefs, weighted_models, scores = [], [], None, None
         while not self.closed:
             with turn(lambda: self.closed):
                 if (trial := next(steps, None)) is None:
                     break
-                # Guided makes a new list of opinions at each fit, and has not yet been told of this trial.
+                # Guided makes a new list of weighted models at each fit, and has not yet been told of this trial.
                 if trial.predicted is not None and hasattr(searcher, "scores"):
-                    latest = getattr(searcher, "opinions", object())
-                    opinions, scores = latest, scores if latest is opinions else searcher.scores(points)
+                    latest = getattr(searcher, "weighted_models", object())
+                    weighted_models, scores = latest, scores if latest is weighted_models else searcher.scores(points)
             path.append(trial)
             beliefs.append(scores)
         self.path, self.beliefs, self._replayed = path, beliefs, (label, seed)

@@ -1,4 +1,4 @@
-"""A nest reduced to numbers: all that its knobs and its features need. Outlines are stored with measurements."""
+"""A nest reduced to numbers: all that its knobs and its features need. Summaries are stored with measurements."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from toolkit.loops.nests import Nest
+from toolkit.loops.rewrites.nests import Nest
 from toolkit.loops.runtime.values import size_of
 from toolkit.loops.tree import (
     Access,
@@ -41,7 +41,7 @@ class Operand:
     reads: int
     writes: int
     depth: int  # how many of the body's loops are around it
-    careful: bool
+    masked: bool
     pack: str  # the name of its pack knob, if it can be packed
 
     def stride(self, loop: int) -> int:
@@ -52,7 +52,7 @@ class Operand:
 
 
 @dataclass(frozen=True)
-class Outline:
+class NestSummary:
     """`loops` lists the band, then one entry for each depth of the body's loops."""
 
     loops: tuple[str, ...]
@@ -79,10 +79,12 @@ class Outline:
         return self.band, self.vectorisable, self.splittable, self.accumulators, self.itemsizes, operands
 
     @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> Outline:
+    def from_json(cls, fields: Mapping[str, Any]) -> NestSummary:
+        """The first release's files call a masked operand careful."""
+
         def frozen(value: Any) -> Any:
             if isinstance(value, Mapping):
-                return Operand(**{name: frozen(part) for name, part in value.items()})
+                return Operand(**{name.replace("careful", "masked"): frozen(part) for name, part in value.items()})
             return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
 
         return cls(**{name: frozen(value) for name, value in fields.items()})
@@ -99,7 +101,7 @@ def vectorisable(nest: Nest, loop: Loop) -> bool:
 def operand_groups(nest: Nest) -> list[list[Access]]:
     groups: dict[Any, list[Access]] = {}
     for access in nest.accesses:
-        key = (access.cell.array, coefficients(nest, access), len(access.loops), access.cell.careful)
+        key = (access.cell.array, coefficients(nest, access), len(access.loops), access.cell.masked)
         groups.setdefault(key, []).append(access)
     return list(groups.values())
 
@@ -116,7 +118,7 @@ def coefficients(nest: Nest, access: Access) -> tuple[tuple[int, ...], ...]:
     return tuple(tuple(coefficient(index, name) for name in names) for index in access.cell.indices)
 
 
-def outline(nest: Nest, itemsizes: Mapping[str, int], sizes: Mapping[str, int], calls: int) -> Outline:
+def summarise(nest: Nest, itemsizes: Mapping[str, int], sizes: Mapping[str, int], calls: int) -> NestSummary:
     """`sizes` holds the integers, shapes and strides that are known."""
 
     def number(amount: Affine, middles: Mapping[str, float]) -> float:
@@ -147,7 +149,7 @@ def outline(nest: Nest, itemsizes: Mapping[str, int], sizes: Mapping[str, int], 
     totals = {name: kind for level in nest.levels for loop in level for name, kind in carried(loop.body).items()}
     kinds = {e.kind for e in expressions(nest.body) if isinstance(e, Load) or (isinstance(e, Op) and "float" in e.kind)}
     widths = [*map(size_of, kinds | set(totals.values())), *(itemsizes[a.cell.array] for a in nest.accesses)] or [8]
-    return Outline(
+    return NestSummary(
         loops=tuple(
             name if name not in ("none", "order", *names[:n]) else f"{name}{n}" for n, name in enumerate(names)
         ),
@@ -177,7 +179,7 @@ def operands_of(nest: Nest, itemsizes: Mapping[str, int], sizes: Mapping[str, in
         # It is reused by a loop of the band, or by one of the body's that stands around a loop that it moves with.
         innermost = max((loop for loop, moves in enumerate(used) if moves), default=-1)
         reused = bool(nest.band) and any(used) and not all(used[: max(len(nest.band), innermost)])
-        plain = array not in written and not first.cell.careful and len(cells) <= PACKED_TOGETHER
+        plain = array not in written and not first.cell.masked and len(cells) <= PACKED_TOGETHER
         earlier = sum(other.array == array and bool(other.pack) for other in operands)
         packs = reused and plain and (nest.chain or not any(used[len(nest.band) :]))
         operands.append(
@@ -189,7 +191,7 @@ def operands_of(nest: Nest, itemsizes: Mapping[str, int], sizes: Mapping[str, in
                 reads=len(cells),
                 writes=sum(access.writes for access in group),
                 depth=len(first.loops) - len(nest.band),
-                careful=first.cell.careful,
+                masked=first.cell.masked,
                 pack=f"pack_{array}{f'_{earlier + 1}' if earlier else ''}" if packs else "",
             )
         )

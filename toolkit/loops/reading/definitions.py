@@ -50,13 +50,13 @@ def compiles_to(tree: ast.FunctionDef, code: types.CodeType) -> bool:
     made = compile(outer, "", "exec", code.co_flags & __future__.annotations.compiler_flag, dont_inherit=True)
     for _ in range(2):
         made = [constant for constant in made.co_consts if isinstance(constant, types.CodeType)][-1]
-    return outline(made) == outline(code)
+    return operands_in(made) == operands_in(code)
 
 
-def outline(code: types.CodeType) -> list[Any]:
+def operands_in(code: types.CodeType) -> list[Any]:
     """The names, constants and operators in their order. How a name is reached depends on where the function stands."""
     values = [step.argval for step in dis.get_instructions(code) if step.opcode in NAMING]
-    return [outline(value) if isinstance(value, types.CodeType) else repr(value) for value in values]
+    return [operands_in(value) if isinstance(value, types.CodeType) else repr(value) for value in values]
 
 
 def without_docstrings(text: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from toolkit.loops.inference import bound_names
+from toolkit.loops.reading.inference import bound_names
 
 
 def read_in(node: ast.AST) -> set[str]:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.loops.nests import bounds_margins
 from toolkit.loops.program import Program, Site
+from toolkit.loops.rewrites.nests import bounds_margins
 from toolkit.loops.runtime.values import size_of
 from toolkit.loops.tree import Affine
 
@@ -18,7 +18,7 @@ def unit_strides(site: Site) -> dict[str, int]:
     """The contiguous axes of strided arrays, which the code for other sizes relies on too."""
     return {
         size: value
-        for size, value in site.sighting.fixed.items()
+        for size, value in site.observed.fixed.items()
         if ".strides" in size and "::1" not in (kind := site.inputs[size.partition(".")[0]])
         if value == size_of(kind.partition("[")[0])
     }
@@ -28,7 +28,7 @@ def fitting(site: Site) -> list[str]:
     """What must hold for the nests to give the result of the loop as written."""
     found = [access for nest in site.nests for access in nest.accesses]
     tightest: dict[Any, int] = {}
-    for margin in (margin for access in found if not access.cell.careful for margin in bounds_margins(access)):
+    for margin in (margin for access in found if not access.cell.masked for margin in bounds_margins(access)):
         tightest[margin.terms] = min(margin.offset, tightest.get(margin.terms, margin.offset))
     conditions = [f"{Affine(terms, offset)} >= 0" for terms, offset in tightest.items() if terms or offset < 0]
     # A tiled reduction does the work around it in its first and last tile, so there must be one.
@@ -39,7 +39,7 @@ def fitting(site: Site) -> list[str]:
         kind, _, axes = site.inputs[array].partition("[")
         reach = str(size_of(kind))
         for axis in sorted(
-            range(axes.count(":")), key=lambda n: abs(site.sighting.values.get(f"{array}.strides[{n}]", -99 + n))
+            range(axes.count(":")), key=lambda n: abs(site.observed.values.get(f"{array}.strides[{n}]", -99 + n))
         ):
             conditions.append(f"abs({array}.strides[{axis}]) >= {reach}")
             reach += f" + abs({array}.strides[{axis}]) * ({array}.shape[{axis}] - 1)"

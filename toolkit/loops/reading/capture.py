@@ -23,9 +23,9 @@ import numba
 import numpy as np
 
 from toolkit.core.errors import LooplabError
-from toolkit.loops.definitions import NoSource, definition, without_docstrings
-from toolkit.loops.frozen import as_compiled
 from toolkit.loops.loading import HELD, UNFROZEN, digest
+from toolkit.loops.reading.definitions import NoSource, definition, without_docstrings
+from toolkit.loops.reading.frozen import as_compiled
 from toolkit.loops.runtime import internals
 from toolkit.loops.tree import Names
 

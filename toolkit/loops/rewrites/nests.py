@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
-from toolkit.loops import legality
+from toolkit.loops.analysis import legality
 from toolkit.loops.tree import (
     Access,
     Affine,
@@ -254,12 +254,12 @@ def distinct(indices: Sequence[Affine], other: Access) -> bool:
     return any(legality.never_equal(x, y, (), other.loops) for x, y in pairs)
 
 
-def with_careful_loads(nest: Nest, known: dict[str, int] | None) -> Nest:
+def with_masked_loads(nest: Nest, known: dict[str, int] | None) -> Nest:
     """Mark the loads that are not in bounds all over the band, at the `known` sizes; refuse such stores.
 
     Without sizes, the loads under an `if` are marked. The other accesses are tested before the nest runs.
     """
-    written, careful = {access.cell.array for access in nest.accesses if access.writes}, set()
+    written, masked = {access.cell.array for access in nest.accesses if access.writes}, set()
     for access in nest.accesses:
         margins = [margin.given(known or {}) for margin in bounds_margins(access)]
         outside = any(not margin.terms and margin.offset < 0 for margin in margins)
@@ -271,13 +271,13 @@ def with_careful_loads(nest: Nest, known: dict[str, int] | None) -> Nest:
             if access.cell.array in written:
                 reason = "is written, and an index of it comes from the data or may leave its bounds"
                 raise Refusal(access.line, f"{access.cell.array} {reason}; shorten the range instead of testing")
-            careful.add(access.cell)
+            masked.add(access.cell)
 
     def mark(expr: Expr) -> Expr | None:
-        if not isinstance(expr, Load) or expr not in careful:
+        if not isinstance(expr, Load) or expr not in masked:
             return None
         (inner,) = rewritten((Assign("", Op("", "", expr.indices), 0),), mark)
-        return replace(expr, indices=evaluated(inner)[0].operands, careful=True)  # type: ignore
+        return replace(expr, indices=evaluated(inner)[0].operands, masked=True)  # type: ignore
 
     return replace(nest, body=rewritten(nest.body, mark))
 

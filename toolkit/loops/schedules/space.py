@@ -11,8 +11,8 @@ import numpy as np
 
 from toolkit.core.errors import LooplabError
 from toolkit.core.space import Config, Mask, Points, Space, row_keys
-from toolkit.loops.outline import Outline
-from toolkit.loops.plans import PACKINGS, Plan, Schedule, ceil
+from toolkit.loops.schedules.plans import PACKINGS, Plan, Schedule, ceil
+from toolkit.loops.schedules.summary import NestSummary
 from toolkit.loops.target import Target
 
 GENERATOR = 1  # raise it when a recorded configuration would come to mean other code
@@ -25,11 +25,11 @@ THREADED_WORK = 200_000  # operations in a call, below which starting threads co
 CODE_LIMIT = 1000
 
 
-def knobs_of(outline: Outline, target: Target, threads: int) -> dict[str, tuple[Any, ...]]:
-    names, band = outline.loops, outline.loops[: outline.band]
-    lanes = [name for name, allowed in zip(names, outline.vectorisable, strict=True) if allowed]
-    widest, narrowest = (target.vector_bytes // size for size in outline.itemsizes)
-    tiled = names[: outline.band + outline.splittable]
+def knobs_of(summary: NestSummary, target: Target, threads: int) -> dict[str, tuple[Any, ...]]:
+    names, band = summary.loops, summary.loops[: summary.band]
+    lanes = [name for name, allowed in zip(names, summary.vectorisable, strict=True) if allowed]
+    widest, narrowest = (target.vector_bytes // size for size in summary.itemsizes)
+    tiled = names[: summary.band + summary.splittable]
     jams = [name for name in band if name in lanes]
     knobs: dict[str, Iterable[Any]] = {
         "order": orders(band),
@@ -42,11 +42,11 @@ def knobs_of(outline: Outline, target: Target, threads: int) -> dict[str, tuple[
         "tile_order": orders(tiled),
         "thread": band if threads > 1 else ["none"],
     }
-    for name, extent in zip(tiled if len(tiled) > 1 else (), outline.extents, strict=False):
+    for name, extent in zip(tiled if len(tiled) > 1 else (), summary.extents, strict=False):
         knobs[f"tile_{name}"] = [*(size for size in TILES if extent / 128 <= size < extent), 0]
         if name in band:
             knobs[f"block_{name}"] = [*(size for size in BLOCKS if extent / 32 <= size < extent), 0]
-    knobs |= {operand.pack: PACKINGS for operand in outline.operands if operand.pack}
+    knobs |= {operand.pack: PACKINGS for operand in summary.operands if operand.pack}
     return {name: tuple(values) for name, values in knobs.items()}
 
 
@@ -54,42 +54,42 @@ def orders(names: Sequence[str]) -> list[str]:
     return [",".join([*names[:-PERMUTED], *order]) for order in itertools.permutations(names[-PERMUTED:])]
 
 
-def first_guess(outline: Outline, target: Target, threads: int, choice: int = 0) -> Config:
+def first_guess(summary: NestSummary, target: Target, threads: int, choice: int = 0) -> Config:
     """A sound schedule by rule of thumb: contiguous lanes, and a register tile where operands are reused.
 
     A `choice` above zero gives the lanes to the next most suitable loop.
     """
-    knobs, band, depth = knobs_of(outline, target, threads), outline.band, len(outline.loops)
-    width = max(target.vector_bytes // outline.itemsizes[1], 2)
+    knobs, band, depth = knobs_of(summary, target, threads), summary.band, len(summary.loops)
+    width = max(target.vector_bytes // summary.itemsizes[1], 2)
 
     def cost(loop: int) -> float:
-        total = outline.operations + 8.0 * (loop >= band) * width / outline.extents[loop]
-        for o in outline.operands:
-            rarer = np.prod(outline.extents[band + o.depth :])
+        total = summary.operations + 8.0 * (loop >= band) * width / summary.extents[loop]
+        for o in summary.operands:
+            rarer = np.prod(summary.extents[band + o.depth :])
             strided = o.moves(loop) and abs(o.stride(loop)) != 1
             total += (o.reads + o.writes) / rarer * ((1.02 if o.pack else width) if strided else 1)
-        return total * ceil(outline.extents[loop], width) * width / outline.extents[loop]
+        return total * ceil(summary.extents[loop], width) * width / summary.extents[loop]
 
-    vector = [-1, *sorted((n for n in range(depth) if outline.vectorisable[n]), key=cost)[: choice + 1]][-1]
-    others = [n for n in range(band) if n != vector and outline.vectorisable[n]]
-    loaded = [o for o in outline.operands if o.moves(vector)]
-    jam = max(others, key=lambda n: (sum(not o.moves(n) for o in loaded), min(outline.extents[n], 8), n), default=-1)
+    vector = [-1, *sorted((n for n in range(depth) if summary.vectorisable[n]), key=cost)[: choice + 1]][-1]
+    others = [n for n in range(band) if n != vector and summary.vectorisable[n]]
+    loaded = [o for o in summary.operands if o.moves(vector)]
+    jam = max(others, key=lambda n: (sum(not o.moves(n) for o in loaded), min(summary.extents[n], 8), n), default=-1)
     reused = jam >= 0 and depth > band and any(not o.moves(jam) for o in loaded)
     transposed = jam >= 0 and any(o.stride(jam) == 1 and abs(o.stride(vector)) > 1 and not o.pack for o in loaded)
-    room = target.registers * 3 // 4 // max(outline.accumulators, 1)
+    room = target.registers * 3 // 4 // max(summary.accumulators, 1)
     vectors = max(min(4 if depth > band and target.registers > 16 else 2, room // (4 if reused else 1)), 1)
     order = sorted(
-        range(band), key=lambda n: (n == (jam if reused else vector), -sum(abs(o.stride(n)) for o in outline.operands))
+        range(band), key=lambda n: (n == (jam if reused else vector), -sum(abs(o.stride(n)) for o in summary.operands))
     )
     guess = {name: values[0] for name, values in knobs.items()}
     guess |= {name: 0 for name in knobs if name.startswith(("tile_", "block_")) and name != "tile_order"}
-    guess |= {"vector": outline.loops[vector] if vector >= 0 else "none", "lanes": width}
-    guess |= {"order": ",".join(outline.loops[n] for n in order), "unroll": 1 if reused else 4}
-    guess |= {"vectors": 1 if transposed and not reused else vectors, "jam": outline.loops[jam]}
+    guess |= {"vector": summary.loops[vector] if vector >= 0 else "none", "lanes": width}
+    guess |= {"order": ",".join(summary.loops[n] for n in order), "unroll": 1 if reused else 4}
+    guess |= {"vectors": 1 if transposed and not reused else vectors, "jam": summary.loops[jam]}
     guess |= {"rows": max(min(room // vectors, 6), 1) if reused else 8 if transposed else 1}
     if choice and reused and vector >= band:  # along a sum, only further rows share a load
         guess |= {"vectors": 1, "rows": max(rows for rows in ROWS if rows <= max(room, 1))}
-    guess |= {"thread": outline.loops[max(range(band), key=lambda n: outline.extents[n], default=0)]}
+    guess |= {"thread": summary.loops[max(range(band), key=lambda n: summary.extents[n], default=0)]}
     guess |= {o.pack: "panel" for o in loaded if o.pack and ((reused and vector < band) or abs(o.stride(vector)) != 1)}
     return {name: guess[name] if guess[name] in values else values[0] for name, values in knobs.items()}
 
@@ -102,19 +102,19 @@ class ScheduleSpace(Space):
 
     def __init__(
         self,
-        outlines: Sequence[Outline],
+        summaries: Sequence[NestSummary],
         target: Target,
         threads: int = 1,
         hints: bool = False,
         own: Mapping[str, Iterable[Any]] | None = None,
         where: Callable[..., bool] | None = None,
     ) -> None:
-        self.outlines, self.target, self.threads, self.hints = tuple(outlines), target, threads, hints
+        self.summaries, self.target, self.threads, self.hints = tuple(summaries), target, threads, hints
         self.own = Space(own or {}).knobs
-        total, self.leads = sum(outline.work for outline in outlines), list[Outline]()
-        for outline in outlines:
-            self.leads.append(next((lead for lead in self.leads if self._alike(lead, outline)), outline))
-        tuned = [lead for lead in dict.fromkeys(self.leads) if lead.work >= NEGLIGIBLE * total / len(outlines)]
+        total, self.leads = sum(summary.work for summary in summaries), list[NestSummary]()
+        for summary in summaries:
+            self.leads.append(next((lead for lead in self.leads if self._alike(lead, summary)), summary))
+        tuned = [lead for lead in dict.fromkeys(self.leads) if lead.work >= NEGLIGIBLE * total / len(summaries)]
         self.prefixes = {lead: f"nest{n}_" * (len(tuned) > 1) for n, lead in enumerate(tuned, 1)}
         self.guesses = {lead: first_guess(lead, target, self.threads_of(lead)) for lead in self.leads}
         knobs = {
@@ -128,12 +128,12 @@ class ScheduleSpace(Space):
             raise LooplabError(f"Looplab derives a knob named {min(clashes)!r} for this kernel. Rename yours.")
         super().__init__(knobs | (HINTS if hints else {}) | self.own, where)
 
-    def _alike(self, a: Outline, b: Outline) -> bool:
+    def _alike(self, a: NestSummary, b: NestSummary) -> bool:
         similar = all(0.5 <= x / y <= 2 for x, y in zip(a.extents, b.extents, strict=False))
         return a.pattern == b.pattern and similar and self.threads_of(a) == self.threads_of(b)
 
-    def threads_of(self, outline: Outline) -> int:
-        return self.threads if outline.band and outline.work / outline.calls >= THREADED_WORK else 1
+    def threads_of(self, summary: NestSummary) -> int:
+        return self.threads if summary.band and summary.work / summary.calls >= THREADED_WORK else 1
 
     @property
     def default(self) -> Config:
@@ -162,7 +162,7 @@ class ScheduleSpace(Space):
         tiles = {name: value for name, value in self.default.items() if name.endswith(("rows", "vectors", "unroll"))}
         return next((c for c in (near, near | tiles) if not self.why_not(c)), self.default)
 
-    def _nearest(self, guesses: Mapping[Outline, Config]) -> Config:
+    def _nearest(self, guesses: Mapping[NestSummary, Config]) -> Config:
         guess = {p + name: v for lead, p in self.prefixes.items() for name, v in guesses[lead].items()}
         return {
             name: guess[name] if guess.get(name, ...) in values else values[0] for name, values in self.knobs.items()
@@ -171,9 +171,9 @@ class ScheduleSpace(Space):
     def plans(self, points: Points) -> list[Plan]:
         """One plan for each nest."""
         decoded = {lead: self._decoded(lead, points) for lead in self.guesses}
-        return [Plan(o, decoded[lead], self.threads_of(o)) for o, lead in zip(self.outlines, self.leads, strict=True)]
+        return [Plan(o, decoded[lead], self.threads_of(o)) for o, lead in zip(self.summaries, self.leads, strict=True)]
 
-    def _decoded(self, lead: Outline, points: Points) -> dict[str, Any]:
+    def _decoded(self, lead: NestSummary, points: Points) -> dict[str, Any]:
         def column(name: str, meaning: Callable[[Any], Any] = int) -> Any:
             full = self.prefixes[lead] + name if lead in self.prefixes else None
             if full not in self.derived:
@@ -212,11 +212,11 @@ class ScheduleSpace(Space):
     def faults(self, points: Points) -> dict[str, Mask]:
         spills, bloats = np.zeros((2, len(points)), bool)
         for plan, lead in zip(self.plans(points), self.leads, strict=True):
-            outline = plan.outline
-            cells = plan.rows * plan.vectors * ceil(plan.width * outline.itemsizes[1], self.target.vector_bytes)
-            size = outline.operations + 4 * outline.slow_operations + sum(o.reads + o.writes for o in outline.operands)
+            summary = plan.summary
+            cells = plan.rows * plan.vectors * ceil(plan.width * summary.itemsizes[1], self.target.vector_bytes)
+            size = summary.operations + 4 * summary.slow_operations + sum(o.reads + o.writes for o in summary.operands)
             if lead in self.prefixes:
-                spills |= (cells > 1) & (cells * max(outline.accumulators, 1) > self.target.registers)
+                spills |= (cells > 1) & (cells * max(summary.accumulators, 1) > self.target.registers)
                 bloats |= (cells * plan.unroll > 4) & (cells * plan.unroll * size > CODE_LIMIT)
         registers = f"its register tile needs more than the {self.target.registers} vector registers"
         return {
@@ -227,7 +227,7 @@ class ScheduleSpace(Space):
     def to_json(self) -> dict[str, Any]:
         """All but `where` and the user's knobs, which are kept with the other knobs' values."""
         fields = {"generator": GENERATOR, "threads": self.threads, "hints": self.hints, "own": list(self.own)}
-        return fields | {"target": vars(self.target), "outlines": [dataclasses.asdict(o) for o in self.outlines]}
+        return fields | {"target": vars(self.target), "outlines": [dataclasses.asdict(o) for o in self.summaries]}
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any], knobs: Mapping[str, Sequence[Any]]) -> ScheduleSpace:
@@ -236,5 +236,7 @@ class ScheduleSpace(Space):
             raise LooplabError(f"These schedules are of generator {fields['generator']}, and this is {GENERATOR}.")
         target = Target(**{**fields["target"], "caches": tuple(fields["target"]["caches"])})
         own = {name: knobs[name] for name in fields["own"]}
-        space = cls([Outline.from_json(o) for o in fields["outlines"]], target, fields["threads"], fields["hints"], own)
+        space = cls(
+            [NestSummary.from_json(o) for o in fields["outlines"]], target, fields["threads"], fields["hints"], own
+        )
         return space.restrict(**{name: list(values) for name, values in knobs.items()})

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from toolkit.loops.outline import Outline
+from toolkit.loops.schedules.summary import NestSummary
 
 Ints = NDArray[np.int64]
 PACKINGS = ("no", "panel", "block")
@@ -21,7 +21,7 @@ PACKINGS = ("no", "panel", "block")
 
 @dataclass(frozen=True)
 class Schedule:
-    """How one nest runs. Loops are numbered as in its outline, and -1 means none."""
+    """How one nest runs. Loops are numbered as in its summary, and -1 means none."""
 
     names: tuple[str, ...]
     loops: tuple[tuple[str, int, int], ...]  # outermost first: "block", "tile" or "point", the loop, and its step
@@ -65,17 +65,17 @@ class Plan:
     loop would run once is not `active`.
     """
 
-    def __init__(self, outline: Outline, knobs: Mapping[str, Any], threads: int) -> None:
-        self.outline, self.threads = outline, threads
-        count, band, depth = len(knobs["vector"]), outline.band, len(outline.loops)
+    def __init__(self, summary: NestSummary, knobs: Mapping[str, Any], threads: int) -> None:
+        self.summary, self.threads = summary, threads
+        count, band, depth = len(knobs["vector"]), summary.band, len(summary.loops)
         self.each = each = np.arange(count)
-        whole, numbers = np.array(outline.extents), np.arange(depth)
+        whole, numbers = np.array(summary.extents), np.arange(depth)
 
         self.vector = knobs["vector"]
         self.width = np.where(self.vector >= 0, knobs["lanes"], 1)
         self.vectors = np.where(self.vector >= 0, np.minimum(knobs["vectors"], ceil(whole[self.vector], self.width)), 1)
         # One loop cannot be both rows and lanes, so the rows then pass to the longest other loop.
-        jammable = sorted((n for n in range(band) if outline.vectorisable[n]), key=lambda n: -whole[n])
+        jammable = sorted((n for n in range(band) if summary.vectorisable[n]), key=lambda n: -whole[n])
         first, second = [*jammable, -1, -1][:2]
         jam = np.where(knobs["jam"] == self.vector, np.where(self.vector == first, second, first), knobs["jam"])
         self.rows = np.where(jam >= 0, np.minimum(knobs["rows"], whole[jam]), 1)
@@ -99,13 +99,13 @@ class Plan:
         self.active = self.span > self.stride
         self.tile_slots, self.band_slots = 2 * tiled.shape[1], 2 * tiled.shape[1] + band
 
-        self.packs = {n: self.pack_place(n, knobs[f"pack{n}"]) for n, o in enumerate(outline.operands) if o.pack}
+        self.packs = {n: self.pack_place(n, knobs[f"pack{n}"]) for n, o in enumerate(summary.operands) if o.pack}
         serial = (depth > band) & (self.vector != depth - 1)
         self.unroll = np.where(serial, np.minimum(knobs["unroll"], np.prod(tile[:, band:], axis=1)), 1)
 
     def pack_place(self, operand: int, packing: Ints) -> Ints:
         """Copy just outside the innermost loop that reuses the operand ("panel"), or the next such loop ("block")."""
-        moves = np.array([self.outline.operands[operand].moves(n) for n in range(len(self.outline.loops))])
+        moves = np.array([self.summary.operands[operand].moves(n) for n in range(len(self.summary.loops))])
         slots, moving = np.arange(self.loop.shape[1]), moves[self.loop]
 
         def outside(limit: Any) -> Ints:
@@ -113,7 +113,7 @@ class Plan:
             place = np.where(self.active & moving & (slots < reuse[:, None]), slots, -1).max(axis=1) + 1
             return np.where(reuse >= 0, place, -1)
 
-        by_band = not moves[: self.outline.band].all()
+        by_band = not moves[: self.summary.band].all()
         panel = outside(self.band_slots) if by_band else np.minimum(outside(len(slots)), self.band_slots)
         block = outside(panel[:, None])
         return np.where(packing == 0, -1, np.where((packing == 2) & (block >= 0), block, panel))
@@ -132,10 +132,10 @@ class Plan:
         return np.column_stack([code, *rest, *places])
 
     def schedule(self, row: int = 0) -> Schedule:
-        roles = ["block"] * (self.tile_slots // 2) + ["tile"] * (self.tile_slots // 2) + ["point"] * self.outline.band
+        roles = ["block"] * (self.tile_slots // 2) + ["tile"] * (self.tile_slots // 2) + ["point"] * self.summary.band
         kept = [slot for slot, role in enumerate(roles) if role == "point" or self.active[row, slot]]
         return Schedule(
-            self.outline.loops,
+            self.summary.loops,
             tuple((roles[slot], int(self.loop[row, slot]), int(self.stride[row, slot])) for slot in kept),
             vector=int(self.vector[row]),
             width=int(self.width[row]),
@@ -143,7 +143,7 @@ class Plan:
             jam=int(self.jam[row]),
             rows=int(self.rows[row]),
             packs=tuple(
-                (operand, self.outline.operands[operand].array, sum(slot < int(place[row]) for slot in kept))
+                (operand, self.summary.operands[operand].array, sum(slot < int(place[row]) for slot in kept))
                 for operand, place in self.packs.items()
                 if place[row] >= 0
             ),

@@ -14,15 +14,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from toolkit.loops.capture import Source, without_knobs
-from toolkit.loops.emit import Emitter, specialised
-from toolkit.loops.guards import fitting, unit_strides
 from toolkit.loops.loading import digest
-from toolkit.loops.plans import Schedule
 from toolkit.loops.program import Program, Site
-from toolkit.loops.schedules import HINTS
-from toolkit.loops.sums import mark_running_sums
+from toolkit.loops.reading.capture import Source, without_knobs
+from toolkit.loops.rewrites.sums import mark_running_sums
+from toolkit.loops.schedules.plans import Schedule
+from toolkit.loops.schedules.space import HINTS
 from toolkit.loops.tree import Names
+from toolkit.loops.writing.emit import Emitter, specialised
+from toolkit.loops.writing.guards import fitting, unit_strides
 
 RUNTIME = (
     "values",
@@ -52,7 +52,7 @@ class Module:
         self.program, self.settings, self.vector_bytes = program, settings, vector_bytes
         self.names = Names(program.names.taken)
         self.name = {word: self.names.fresh(word) for word in (*PROVIDED, "slot", "part", "runtime", "scheduled")}
-        remaining = iter(zip(schedules, program.outlines, strict=True))
+        remaining = iter(zip(schedules, program.summaries, strict=True))
         self.parts = [[(nest, *next(remaining)) for nest in site.nests] for site in program.sites]
         self.functions = {
             (role, *key): self.names.fresh(f"{role}_{'_'.join(str(number + 1) for number in key)}")
@@ -69,7 +69,7 @@ class Module:
 
     def nest(self, s: int, n: int, tuned: bool, shortened: int = 0) -> str:
         """One nest's function: with the tuned sizes as constants, or for any sizes."""
-        site, (nest, schedule, outline) = self.program.sites[s], self.parts[s][n]
+        site, (nest, schedule, summary) = self.program.sites[s], self.parts[s][n]
         if shortened:
             nest = replace(nest, band=(replace(nest.band[0], stop=nest.band[0].stop - shortened), *nest.band[1:]))
         known = site.fixed if tuned else unit_strides(site)
@@ -81,7 +81,7 @@ class Module:
             if stated := [f"{field}={numbers}" for field, numbers in facts.items() if set(numbers) - {None}]:
                 lines.append(f"    assume({array}, {', '.join(stated)})")
         nest = specialised(nest, known)
-        lines += Emitter(nest, outline, schedule, Names(self.names.taken), self.name["part"], self.vector_bytes).lines
+        lines += Emitter(nest, summary, schedule, Names(self.names.taken), self.name["part"], self.vector_bytes).lines
         return "\n".join(lines + [f"    return {', '.join(nest.results)}"] * bool(nest.results))
 
     def nests(self, general: bool = False) -> list[str]:
@@ -164,9 +164,9 @@ class Module:
     def standalone(self) -> str:
         """The module with the runtime inside it, in a scope of its own: it needs only numba and NumPy."""
         name, kernel = self.name, self.program.source.name
-        summary = f"{kernel}({', '.join(self.program.types)})".replace("\\", "").replace('"', "")
+        title = f"{kernel}({', '.join(self.program.types)})".replace("\\", "").replace('"', "")
         return (
-            f'"""{summary}, tuned by Looplab.\n\n'
+            f'"""{title}, tuned by Looplab.\n\n'
             "It needs only numba and NumPy, and is right on any CPU and for any arguments. The kernel is last in\n"
             f'this file; `{name["runtime"]}` is the small compiler that turns its nests into vector code.\n"""\n\n'
             f"from __future__ import annotations\n\n\ndef {name['runtime']}():\n"
@@ -204,8 +204,8 @@ def sample_of(site: Site) -> int:
     length, source = (site.loop.stop - site.loop.start).given(site.fixed), site.node.iter
     plain = isinstance(source, ast.Call) and len(source.args) < 3 and "range" in ast.unparse(source.func)
     outermost = all(nest.band and nest.band[0].var == site.loop.var for nest in site.nests)
-    careful = any(access.cell.careful for nest in site.nests for access in nest.accesses)
-    possible = plain and outermost and not careful and not length.terms and length.offset >= 4
+    masked = any(access.cell.masked for nest in site.nests for access in nest.accesses)
+    possible = plain and outermost and not masked and not length.terms and length.offset >= 4
     return max(length.offset // SAMPLED_SHARE, 1) if possible else 0
 
 
@@ -261,12 +261,12 @@ def shielded(kernel: str) -> str:
 
 @functools.cache
 def runtime_text() -> str:
-    texts = [(Path(__file__).parent / "runtime" / f"{name}.py").read_text("utf-8") for name in RUNTIME]
+    texts = [(Path(__file__).parents[1] / "runtime" / f"{name}.py").read_text("utf-8") for name in RUNTIME]
     own_imports = re.compile(r"^from (toolkit|__future__)\S* import (\([^)]*\)|.*)\n", re.MULTILINE)
     return re.sub(r"\n{3,}", "\n\n", "\n".join(own_imports.sub("", text) for text in texts))
 
 
 @functools.cache
-def fingerprint(folder: Path = Path(__file__).parent) -> str:
+def fingerprint(folder: Path = Path(__file__).parents[1]) -> str:
     """Changes with any change to the code in a folder, by default the compiler's."""
     return digest("".join(file.read_text("utf-8") for file in sorted(folder.rglob("*.py"))))

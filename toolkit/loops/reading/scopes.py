@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolkit.loops.inference import Position, bound_names
+from toolkit.loops.reading.inference import Position, bound_names
 from toolkit.loops.tree import Expr, Statement, Var
 
 

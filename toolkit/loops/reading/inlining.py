@@ -8,10 +8,10 @@ from typing import Any
 
 import numba
 
-from toolkit.loops.expressions import MIXED, Unsupported, unified
-from toolkit.loops.inference import variable_types
+from toolkit.loops.reading.expressions import MIXED, Unsupported, unified
+from toolkit.loops.reading.inference import variable_types
+from toolkit.loops.reading.scopes import Scope, View
 from toolkit.loops.runtime.linking import numba_type
-from toolkit.loops.scopes import Scope, View
 from toolkit.loops.tree import Assign, Expr, Store, Var, cast, walk
 
 

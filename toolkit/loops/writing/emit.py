@@ -7,11 +7,11 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from toolkit.loops.nests import Nest, distinct
-from toolkit.loops.outline import Outline, operand_groups, vectorisable
-from toolkit.loops.plans import Schedule, ceil
+from toolkit.loops.rewrites.nests import Nest, distinct
+from toolkit.loops.rewrites.sums import fused, running_totals
 from toolkit.loops.runtime.values import size_of
-from toolkit.loops.sums import fused, running_totals
+from toolkit.loops.schedules.plans import Schedule, ceil
+from toolkit.loops.schedules.summary import NestSummary, operand_groups, vectorisable
 from toolkit.loops.tree import Affine, Assign, Body, If, Load, Loop, Names, Store, assigned, rewritten, spelled, walk
 
 Size = int | str
@@ -70,8 +70,10 @@ def specialised(nest: Nest, fixed: Mapping[str, int]) -> Nest:
 class Emitter:
     """`lines` holds the function's body. With threads, `part` names the parameter that says which share to do."""
 
-    def __init__(self, nest: Nest, outline: Outline, schedule: Schedule, names: Names, part: str, width: int) -> None:
-        self.nest, self.outline, self.schedule, self.names, self.vector_bytes = nest, outline, schedule, names, width
+    def __init__(
+        self, nest: Nest, summary: NestSummary, schedule: Schedule, names: Names, part: str, width: int
+    ) -> None:
+        self.nest, self.summary, self.schedule, self.names, self.vector_bytes = nest, summary, schedule, names, width
         self.loops = [*nest.band, *nest.chain]
         self.ranges = {loop.var: Range.of(loop) for loop in self.loops}
         self.head: list[str] = []
@@ -179,11 +181,11 @@ class Emitter:
         with contextlib.ExitStack() as stack:
             if nest.within:
                 # Loads are safe all over the rectangle, so as a rule only the stores need to be masked.
-                test, careful = spelled(nest.within), any(access.cell.careful for access in nest.accesses)
+                test, masked = spelled(nest.within), any(access.cell.masked for access in nest.accesses)
                 stack.enter_context(self.under(f"if some({test}):"))
-                if careful:
+                if masked:
                     stack.enter_context(self.under(f"if {test}:"))
-                self.guard = "" if careful else test
+                self.guard = "" if masked else test
             if not self.homes or not nest.sections:
                 self.body(nest.body, 0)
                 return
@@ -229,8 +231,8 @@ class Emitter:
             return self.lanes(loop.var, schedule.vectors, schedule.width, f", combine={combined}" * bool(combined))
         # The innermost loop is unrolled first; what is left of the count goes to the loops around it.
         inner = any(isinstance(statement, Loop) for statement, _ in walk(loop.body))
-        count = schedule.unroll // (math.prod(self.outline.extents[number + 1 :]) if inner else 1)
-        left, count = self.ranges[loop.var], min(count, self.outline.extents[number])
+        count = schedule.unroll // (math.prod(self.summary.extents[number + 1 :]) if inner else 1)
+        left, count = self.ranges[loop.var], min(count, self.summary.extents[number])
         if count > 1:
             return self.under(f"for {loop.var} in unrolled({left.start}, {left.stop}, by={count}):")
         return self.plain(loop.var)
@@ -266,7 +268,7 @@ class Emitter:
 
     def pack(self, number: int) -> None:
         """Copy what the loops from here inward read of an operand, in their order, with rows and lanes last."""
-        operand, band = self.outline.operands[number], len(self.nest.band)
+        operand, band = self.summary.operands[number], len(self.nest.band)
         order = [loop for role, loop, _ in self.schedule.loops if role == "point"] + list(range(band, len(self.loops)))
         used = {self.loops[n].var: n for n in order if operand.moves(n)}
         tiled = [var for var in self.stepped if var in used and self.schedule.vector < band]
@@ -297,7 +299,7 @@ class Emitter:
 
         def length(var: str) -> int:
             longest = self.stepped[var] if var in tiled else self.ranges[var].longest
-            return longest if isinstance(longest, int) else self.outline.extents[used[var]]
+            return longest if isinstance(longest, int) else self.summary.extents[used[var]]
 
         along = next((var for var, stride in strides.items() if stride == 1 and length(var) >= 8), last)
         natural = self.vector_bytes // size_of(next(iter(copies)).kind)

@@ -15,15 +15,15 @@ from typing import Any
 import numba
 import numpy as np
 
-from toolkit.loops.inference import bound_names
 from toolkit.loops.loading import HELD
+from toolkit.loops.reading.inference import bound_names
 
 SECONDS = 0.5
 RECORD, TICK, CHECKED = "_looplab_record", "_looplab_tick", "_looplab_checked"
 
 
 @dataclass
-class Sighting:
+class ObservedSizes:
     """A nest's integers, shapes and strides at its first call. `varying` names those that later calls changed."""
 
     values: dict[str, int] = field(default_factory=dict)
@@ -50,13 +50,13 @@ def observe(
     sites: Mapping[int, tuple[Mapping[str, str], Sequence[str]]],
     arguments: Sequence[Any],
     notice: Any = None,
-) -> dict[int, Sighting]:
+) -> dict[int, ObservedSizes]:
     """`sites` gives, by line, each nest's prelude and parameters. The nests themselves are skipped.
 
     Code that is slow in Python, or that fails in it, ends the observation early. That costs only speed: the
     generated code tests every size that it relies on.
     """
-    sightings, deadline = {line: Sighting() for line in sites}, time.monotonic() + SECONDS
+    observations, deadline = {line: ObservedSizes() for line in sites}, time.monotonic() + SECONDS
 
     def tick() -> None:
         if time.monotonic() > deadline:
@@ -69,7 +69,7 @@ def observe(
         def visit(self, node: Any) -> Any:
             if isinstance(node, ast.For) and node.lineno in self.lines:
                 prelude, inputs = sites[node.lineno]
-                sightings[node.lineno].varying |= self.repeated & set(inputs)
+                observations[node.lineno].varying |= self.repeated & set(inputs)
                 lines = [f"{name} = {text}" for name, text in prelude.items()]
                 values = ", ".join(f"{name!r}: {name}" for name in inputs)
                 return ast.parse("\n".join([*lines, f"{RECORD}({node.lineno}, {{{values}}})"])).body
@@ -90,7 +90,7 @@ def observe(
         if endless:
             Skipping(()).visit(helper)
     module.body.append(Skipping(sites).visit(copy.deepcopy(tree)))
-    scope: dict[str, Any] = {RECORD: notice or (lambda line, inputs: sightings[line].add(inputs)), TICK: tick}
+    scope: dict[str, Any] = {RECORD: notice or (lambda line, inputs: observations[line].add(inputs)), TICK: tick}
     scope |= {
         "__name__": "looplab_kernel",
         "__held__": HELD,
@@ -102,4 +102,4 @@ def observe(
         warnings.simplefilter("ignore")
         scope[tree.name](*arguments)
     np.random.set_state(random_state)
-    return sightings
+    return observations

@@ -9,8 +9,8 @@ from typing import Any
 
 from numba import types
 
-from toolkit.loops.inference import position
-from toolkit.loops.legality import reduction
+from toolkit.loops.analysis.legality import reduction
+from toolkit.loops.reading.inference import position
 from toolkit.loops.tree import Assign, Expr, Loop, Op, Var, carried, evaluated, variables, walk
 
 

@@ -16,13 +16,13 @@ import numba
 import numpy as np
 from numba import types
 
-from toolkit.loops import expressions as build
-from toolkit.loops.expressions import Unsupported, as_index, held_as, kind_of, unified
-from toolkit.loops.inference import Position, bound_names, position
-from toolkit.loops.inlining import inline
+from toolkit.loops.reading import expressions as build
+from toolkit.loops.reading.expressions import Unsupported, as_index, held_as, kind_of, unified
+from toolkit.loops.reading.inference import Position, bound_names, position
+from toolkit.loops.reading.inlining import inline
+from toolkit.loops.reading.scopes import Scope, View
 from toolkit.loops.runtime.linking import type_names
 from toolkit.loops.runtime.lowering import COMPARISONS, SYMBOLS
-from toolkit.loops.scopes import Scope, View
 from toolkit.loops.tree import (
     Affine,
     Assign,

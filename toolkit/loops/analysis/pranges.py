@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from toolkit.loops.inference import bound_names
-from toolkit.loops.liveness import read_in
 from toolkit.loops.program import Program, is_prange
+from toolkit.loops.reading.inference import bound_names
+from toolkit.loops.reading.liveness import read_in
 
 
 def races(program: Program) -> Iterator[str]:

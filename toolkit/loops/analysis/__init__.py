@@ -1,0 +1,1 @@
+"""What can be proved of a tree: which steps depend on each other, and what a loop carries."""

@@ -1,0 +1,1 @@
+"""From a function and its argument types to typed trees."""

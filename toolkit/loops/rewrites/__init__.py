@@ -1,0 +1,1 @@
+"""Named passes, each from a tree to a tree."""

@@ -1,0 +1,1 @@
+"""From nests and schedules to source code, with its guards."""
