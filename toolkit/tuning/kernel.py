@@ -162,18 +162,21 @@ class Kernel:
         from toolkit.measuring.arguments import Arguments, Snapshot
         from toolkit.measuring.live import KernelTask
         from toolkit.measuring.machine import worker_count
+        from toolkit.measuring.pool import warm
 
         if fault := internals.changed() or (numba.config.DISABLE_JIT and "NUMBA_DISABLE_JIT is set. Unset it."):
             raise LooplabError(f"Nothing can be tuned, because {fault}")
+        parallel = self.targetoptions.get("parallel")
+        warm(threads := numba.config.NUMBA_NUM_THREADS if parallel else 1)
         values = self.bound(arguments, keywords)
         types = self.types_of(values)
         worker_count(sum(getattr(value, "nbytes", 0) for value in values))
-        snapshot, parallel = Snapshot(values), self.targetoptions.get("parallel")
+        snapshot = Snapshot(values)
         program = self.program(types, folded(self.py_func, Arguments(snapshot).values))
         for race in races(program) if parallel else ():
             warnings.warn(race, stacklevel=2)
         shapes = [list(value.shape) for value in values if isinstance(value, np.ndarray)]
-        task = KernelTask(self, program, snapshot, shapes, numba.config.NUMBA_NUM_THREADS if parallel else 1)
+        task = KernelTask(self, program, snapshot, shapes, threads)
         task.described = described(self.parameters, folded(self.py_func, values))
         return task
 
