@@ -31,6 +31,8 @@ class Space:
     rows of a table do.
     """
 
+    summaries: Sequence[Any] = ()  # of the loop nests that its configurations schedule, if they are schedules
+
     def __init__(
         self,
         knobs: Mapping[str, Iterable[Any]],
@@ -95,6 +97,10 @@ class Space:
         except (KeyError, TypeError):
             name = self.names[column]
             raise LooplabError(f"Knob {name!r} has no value {value!r}; it has {_abridged(self.knobs[name])}.") from None
+
+    def describe(self, config: Mapping[str, Any]) -> str:
+        """A configuration in words."""
+        return ", ".join(f"{name}={value!r}" for name, value in config.items())
 
     def keys(self, points: Points) -> list[bytes]:
         """One key a point. Points with equal keys count as one configuration."""

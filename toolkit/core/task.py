@@ -50,6 +50,8 @@ class Measurer(Protocol):
 class Task(ABC):
     """What is tuned: a live kernel, a user's objective or a recorded table."""
 
+    live = False  # whether it is a kernel, whose configurations are compiled, verified and timed in workers
+
     def __init__(self, name: str, space: Space, sizes: Mapping[str, float] | None = None) -> None:
         self.name = name
         self.space = space

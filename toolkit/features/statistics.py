@@ -7,7 +7,6 @@ same for every kernel and CPU, which is what lets a model transfer.
 from __future__ import annotations
 
 import functools
-import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,8 +36,7 @@ NAMES = (
 
 def has_loops(space: Space) -> bool:
     """Whether this space's configurations are schedules, so that they have loop statistics."""
-    schedules = sys.modules.get("toolkit.loops.schedules.space")
-    return schedules is not None and isinstance(space, schedules.ScheduleSpace) and bool(space.summaries)
+    return bool(space.summaries)
 
 
 def loop_statistics(space: Any, points: Points) -> NDArray[np.float32]:

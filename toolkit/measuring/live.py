@@ -29,6 +29,7 @@ from toolkit.measuring.references import is_sampled, setup_of
 class KernelTask(Task):
     """Made by `kernel.task(*arguments)`."""
 
+    live = True
     space: ScheduleSpace
     described: dict[str, Any]  # the arguments' strides and numbers, by parameter
     thorough = False  # for a recording, whose slow trials matter too

@@ -66,11 +66,7 @@ class Run:
     @property
     def schedule(self) -> str:
         """The best configuration in words."""
-        config = self.best.config
-        plain = ", ".join(f"{name}={value!r}" for name, value in config.items())
-        return self.result.get("schedule") or (
-            self.space.describe(config) if hasattr(self.space, "describe") else plain
-        )
+        return self.result.get("schedule") or self.space.describe(self.best.config)
 
     @property
     def source(self) -> str:

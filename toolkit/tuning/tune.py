@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 import math
-import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -42,7 +41,7 @@ class Tuning:
         client: Any = None,
     ) -> None:
         self.started = time.monotonic()
-        self.live = is_kernel(checked(task))
+        self.live = checked(task).live
         self.budget = Budget(trials, seconds, patience)
         if self.budget == Budget():
             self.budget = Budget(seconds=DEFAULT_SECONDS) if self.live else Budget(trials=DEFAULT_TRIALS)
@@ -156,11 +155,6 @@ def checked(task: Any) -> Task:
     return task
 
 
-def is_kernel(task: Task) -> bool:
-    live = sys.modules.get("toolkit.measuring.live")  # asked this way, an objective never loads numba
-    return live is not None and isinstance(task, live.KernelTask)
-
-
 def prepared(searcher: Any, task: Any) -> Any:
     """`Guided` by default. Unless told to start cold, on a kernel it has the pretrained ranker and first guesses."""
     if searcher is None:
@@ -170,7 +164,7 @@ def prepared(searcher: Any, task: Any) -> Any:
     if isinstance(searcher, type) or not all(callable(getattr(searcher, m, None)) for m in ("start", "ask", "tell")):
         hint = f" Did you mean trials={searcher}?" if isinstance(searcher, int) else ""
         raise LooplabError(f"A searcher has start, ask and tell, as tk.Random() does; {searcher!r} has not.{hint}")
-    if is_kernel(task) and getattr(searcher, "pretrained", False) is None:
+    if task.live and getattr(searcher, "pretrained", False) is None:
         searcher = copy.copy(searcher)
         searcher.pretrained, searcher.first = True, [*searcher.first, *task.space.starts()]
     return searcher
@@ -225,7 +219,7 @@ def suggest(task: Task) -> dict[str, Any]:
 
     from toolkit.search.guided import Guided
 
-    if not is_kernel(checked(task)):
+    if not checked(task).live:
         raise LooplabError("The pretrained ranker knows loops only. For other tasks, tune with Guided(history=...).")
     searcher = Guided(pretrained=True, explore=0, candidates=4000)
     searcher.start(task, np.random.default_rng(0))
@@ -234,7 +228,7 @@ def suggest(task: Task) -> dict[str, Any]:
 
 def measure(task: Task, config: Mapping[str, Any]) -> Trial:
     """Measure one configuration. For a kernel, knobs that are left out take their rule-of-thumb values."""
-    config = task.completed(config) if is_kernel(checked(task)) else dict(config)  # type: ignore[attr-defined]
+    config = task.completed(config) if checked(task).live else dict(config)  # type: ignore[attr-defined]
     if reason := task.space.why_not(config):
         raise LooplabError(f"This configuration cannot be measured: {reason}.")
     with closing(task.measurer()) as measurer:

@@ -15,7 +15,6 @@ from toolkit.core.task import Task, Trial
 from toolkit.measuring.machine import turn
 from toolkit.measuring.messages import Build
 from toolkit.measuring.process import Abandoned
-from toolkit.tuning.tune import is_kernel
 
 WRITTEN, NUMPY = "As written", "NumPy"
 START_SECONDS = 30.0  # for a call of the function as written, as the reference
@@ -39,7 +38,7 @@ class Attempts:
 
     def __init__(self, task: Task, numpy: Any = None) -> None:
         self.task: Any = task
-        self.live = is_kernel(task)
+        self.live = task.live
         self.numpy = numpy or getattr(getattr(task, "kernel", None), "numpy", None)
         self.made: dict[bytes, Attempt] = {}
         self.baselines: dict[str, Trial] = {}

@@ -15,7 +15,7 @@ from toolkit.core.loop import Budget, Search
 from toolkit.core.task import Task, Trial
 from toolkit.measuring.table import Table
 from toolkit.tuning.run import Run
-from toolkit.tuning.tune import checked, is_kernel, prepared
+from toolkit.tuning.tune import checked, prepared
 from toolkit.viz.searches import YOU, palette, race
 from toolkit.viz.style import figure
 from toolkit.viz.widgets import parts
@@ -88,7 +88,7 @@ class Race(Searching):
         self.say(f"{ending}. One seed is partly luck: try another, or average many with tk.compare.")
 
     def interrupt(self) -> None:
-        if is_kernel(self.task) and self.measurer:
+        if self.task.live and self.measurer:
             self.measurer.stop.set()
 
     @property
@@ -105,7 +105,7 @@ class Race(Searching):
             return ""
         bests = {name: min((t.seconds for t in trials[:count]), default=math.inf) for name, trials in entrants.items()}
         own, rival = bests.pop(YOU), min(bests, key=lambda name: bests[name])
-        tied = max(own, bests[rival]) <= (TIE if is_kernel(self.task) else 1) * min(own, bests[rival])
+        tied = max(own, bests[rival]) <= (TIE if self.task.live else 1) * min(own, bests[rival])
         standing = "are level with" if tied else "beat" if own < bests[rival] else "trail"
         times = f"{parts.cost(self.task, own)} against {parts.cost(self.task, bests[rival])}"
         tries = "1 try" if count == 1 else f"{count} tries"
