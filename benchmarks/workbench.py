@@ -42,7 +42,7 @@ def latency(task: Any) -> None:
         times: dict[str, list[float]] = {"words and source": [], "measurement": [], "assembly and pictures": []}
         while len(times["measurement"]) < CHANGES:
             (config,) = space.configs(space.mutate(space.points([explorer.wait().config]), rng))
-            if space.why_not(config) or explorer.attempts.key(config) in explorer.attempts.made:
+            if space.why_not(config) or explorer.state.key(config) in explorer.state.attempts:
                 continue
             began = time.perf_counter()
             explorer.set(config)

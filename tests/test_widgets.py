@@ -14,7 +14,7 @@ import toolkit as tk
 from toolkit.measuring.peaks import Peaks
 from toolkit.measuring.process import idle
 from toolkit.viz.schedules import intensity
-from toolkit.viz.widgets import attempts, panel
+from toolkit.viz.widgets import explorer_state, panel
 
 PLAIN = {"order": "i,j", "vector": "none", "rows": 1, "pack_b": "no"}
 EVIL = "<script>alert(1)</script>"
@@ -74,7 +74,7 @@ class Gate:
 def test_the_explorer_measures_explains_and_recalls(matmul):
     explorer = tk.viz.Explorer(matmul, PLAIN).wait()
     assert list(explorer.knobs.controls) == list(matmul.space.names)
-    assert all(trial.ok for trial in explorer.attempts.baselines.values())
+    assert all(trial.ok for trial in explorer.state.baselines.values())
     assert all(name in explorer.speeds.value for name in ("As written", "NumPy", "Best so far (#1)"))
     assert "mul" in explorer.assembly.value or "fmadd" in explorer.assembly.value
     assert "<img" in explorer.tiles.value and "<img" in explorer.roofline.value
@@ -91,7 +91,7 @@ def test_the_explorer_measures_explains_and_recalls(matmul):
     assert explorer.wait().config == explorer.trials[0].config and len(explorer.trials) == 2
 
     assert workers()
-    explorer.attempts.rest()
+    explorer.state.rest()
     assert not workers()
 
 
@@ -128,7 +128,7 @@ def test_a_faulty_kernel_shows_its_message_and_the_explorer_goes_on(monkeypatch)
         while x[0] < 2:
             x[0] = np.cos(x[0])
 
-    monkeypatch.setattr(attempts, "START_SECONDS", 0.5)
+    monkeypatch.setattr(explorer_state, "START_SECONDS", 0.5)
     assert "had not ended" in tk.viz.Explorer(endless.task(np.ones(1))).wait().status.value
 
 
@@ -296,4 +296,4 @@ def test_the_inner_loop_is_the_one_that_computes(copy, work, jump):
         f"\t{jump}\tsum",
         f"\t{jump}\touter",
     ]
-    assert attempts.inner_loop("\n".join(lines)).split() == ["sum:", *work.split(), jump, "sum"]
+    assert explorer_state.inner_loop("\n".join(lines)).split() == ["sum:", *work.split(), jump, "sum"]

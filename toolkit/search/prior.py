@@ -26,7 +26,7 @@ from toolkit.models.ranker import Ranker
 from toolkit.search.history import nearness, usable
 
 FADE = 15  # after this many trials, a prior that they bear out counts as much as the task's own model
-MOST_OPINIONS = 6  # more records than this share one model
+MOST_MODELS = 6  # more records than this share one model
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +48,7 @@ class WeightedModel:
         return (scores - self.centre) / self.spread
 
     def standardised(self, space: Space, points: Points) -> Self:
-        """A new opinion, scaled so that these points' scores have mean 0 and standard deviation 1."""
+        """A copy, scaled so that these points' scores have mean 0 and standard deviation 1."""
         if not len(points):
             return self
         scores = self.predict(self.extract(space, points), len(points))
@@ -56,25 +56,25 @@ class WeightedModel:
 
 
 def each_score(weighted_models: Sequence[WeightedModel], space: Space, points: Points) -> list[NDArray[np.float64]]:
-    """Each opinion's standardised scores. Features that several of them read are computed once."""
+    """Each model's standardised scores. Features that several of them read are computed once."""
     features: dict[int, Any] = {}
-    if any(opinion.extract is loops_and_knobs for opinion in weighted_models):
+    if any(weighted.extract is loops_and_knobs for weighted in weighted_models):
         both = features[id(loops_and_knobs)] = loops_and_knobs(space, points)
         features[id(statistics.loop_statistics)] = both[:, : len(statistics.NAMES)]
-    for opinion in weighted_models:
-        if id(opinion.extract) not in features:
-            features[id(opinion.extract)] = opinion.extract(space, points)
-    return [opinion.predict(features[id(opinion.extract)], len(points)) for opinion in weighted_models]
+    for weighted in weighted_models:
+        if id(weighted.extract) not in features:
+            features[id(weighted.extract)] = weighted.extract(space, points)
+    return [weighted.predict(features[id(weighted.extract)], len(points)) for weighted in weighted_models]
 
 
 def verdict(weighted_models: Sequence[WeightedModel], space: Space, points: Points) -> NDArray[np.float64]:
     """The weighted mean of the models' standardised scores, with their vetoes; zero if there are none."""
-    heard = [opinion for opinion in weighted_models if opinion.weight > 0]
+    heard = [weighted for weighted in weighted_models if weighted.weight > 0]
     if not heard or not len(points):
         return np.zeros(len(points))
     scores = np.array(each_score(heard, space, points))
-    vetoes = np.array([[opinion.veto] for opinion in heard]) * np.maximum(scores, 0)
-    return np.average(scores, axis=0, weights=[opinion.weight for opinion in heard]) + vetoes.sum(axis=0)
+    vetoes = np.array([[weighted.veto] for weighted in heard]) * np.maximum(scores, 0)
+    return np.average(scores, axis=0, weights=[weighted.weight for weighted in heard]) + vetoes.sum(axis=0)
 
 
 def reweighed(
@@ -122,7 +122,7 @@ def from_history(
     plans: list[tuple[Model, list[Record], Extractor]] = []
     if schedules:
         plans.append((model, schedules, statistics.loop_statistics if ours else extract))
-    for some in [others] if len(others) > MOST_OPINIONS else [[record] for record in others]:
+    for some in [others] if len(others) > MOST_MODELS else [[record] for record in others]:
         # The user's extractor may go by positions, which mean the same only in an equal space.
         alike = not ours and all(record.space.knobs == space.knobs for record in some)
         plans.append((model, some, extract) if alike else (model if ours else Ranker(), some, by_knobs))

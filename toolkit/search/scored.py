@@ -91,7 +91,7 @@ class RankerScorer:
             model, extract = learner(self.model, self.features, task.space, rng)
             weighted_models, _ = from_history(self.history, task, model, extract)
             yardstick = task.space.sample(200, rng)
-            self._trained = task, [opinion.standardised(task.space, yardstick) for opinion in weighted_models]
+            self._trained = task, [weighted.standardised(task.space, yardstick) for weighted in weighted_models]
         return verdict(self._trained[1], task.space, task.space.points(configs))
 
     def __repr__(self) -> str:

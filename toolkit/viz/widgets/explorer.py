@@ -18,7 +18,7 @@ from toolkit.tuning.tune import checked
 from toolkit.viz.schedules import roofline, tiles
 from toolkit.viz.style import BLUE, GREY, RED, figure
 from toolkit.viz.widgets import parts
-from toolkit.viz.widgets.attempts import BASELINE_SECONDS, WRITTEN, Attempt, Attempts
+from toolkit.viz.widgets.explorer_state import BASELINE_SECONDS, WRITTEN, Attempt, ExplorerState
 from toolkit.viz.widgets.knobs import Knobs, plain_loops, rule_of_thumb
 from toolkit.viz.widgets.panel import Panel
 
@@ -47,7 +47,7 @@ class Explorer(Panel):
         self.task, self.space, self.sizes = checked(task), task.space, task.sizes
         start = {**rule_of_thumb(self.space), **(config or {})}
         self.space.points([start])  # refuses unknown knobs and values before anything is started
-        self.attempts = Attempts(task, numpy)
+        self.state = ExplorerState(task, numpy)
         super().__init__(f"Explorer: {parts.caption(task)}")
         self.knobs = Knobs(self.space, self.set)
         self.words, self.speeds, self.source, self.assembly = (widgets.HTML() for _ in range(4))
@@ -90,7 +90,7 @@ class Explorer(Panel):
         return min(self.trials, key=lambda trial: trial.seconds)
 
     def _made(self) -> list[Attempt]:
-        return list(self.attempts.made.values())
+        return list(self.state.attempts.values())
 
     def set(self, config: Mapping[str, Any] | None = None, *, again: bool = False, own: bool = True) -> None:
         """Move these knobs together, as one attempt. What needs no measurement is shown at once."""
@@ -102,16 +102,16 @@ class Explorer(Panel):
     def _begin(self, config: Config, again: bool, own: bool) -> None:
         self.later(lambda: None)  # whatever is under way is now out of date, even if the next lines raise
         reason = self.space.why_not(config)
-        known = None if reason or again else self.attempts.made.get(self.attempts.key(config))
+        known = None if reason or again else self.state.attempts.get(self.state.key(config))
         self.words.value = parts.text(parts.in_words(self.space, config))
-        if self.attempts.live:
-            code = "" if reason else self.attempts.task.source(config)
+        if self.state.live:
+            code = "" if reason else self.state.task.source(config)
             self.source.value = parts.listing("Generated source", code, "python")
         self._show(known)
         if reason:
             self.say(f"This combination cannot be measured: {reason}.", "bad")
         elif not known:
-            self.say("Compiling, verifying and timing…" if self.attempts.live else "Measuring…", "quiet")
+            self.say("Compiling, verifying and timing…" if self.state.live else "Measuring…", "quiet")
         for picture in (self.tiles, self.roofline):
             picture.add_class("looplab-stale")
         self.later(lambda: self._follow(config, known, not reason, own))
@@ -120,16 +120,16 @@ class Explorer(Panel):
         """In the background, the most wanted first: the time, the assembly, the baselines, the pictures."""
         time.sleep(REST)
         if valid and not attempt and not self.outdated():
-            attempt = self.attempts.measure(config, own)
+            attempt = self.state.measure(config, own)
             self.measurements += 1
         if attempt:
-            for step in (lambda: self.attempts.disassemble(attempt), self.attempts.measure_baselines):
+            for step in (lambda: self.state.disassemble(attempt), self.state.measure_baselines):
                 if self._show_if_current(attempt):
                     step()
             self._show_if_current(attempt)
         if getattr(self.space, "summaries", ()):
             self._draw(self.tiles, lambda: tiles(self.space, config, ax=figure(width=6.4, height=2.05).axes[0]))
-            if self.attempts.live and self.attempts.task.program.operations:
+            if self.state.live and self.state.task.program.operations:
                 mark = attempt.trial if attempt else Trial.failed(config, "error")
                 self._draw(self.roofline, lambda: roofline(self, mark=mark, ax=figure(width=6.4, height=2.3).axes[0]))
 
@@ -149,9 +149,9 @@ class Explorer(Panel):
         best = min((a for a in made if a.trial.ok), key=lambda a: a.trial.seconds, default=None)
         rows = [self._row("This schedule", attempt.trial if attempt else None, RED)]
         rows += [self._row(f"Best so far (#{best.number})", best.trial, BLUE)] if best else []
-        rows += [self._row(name, trial, GREY) for name, trial in sorted(self.attempts.baselines.items(), reverse=True)]
-        self.speeds.value = parts.speeds(rows) + parts.text(self.attempts.conditions, "quiet")
-        if self.attempts.live:
+        rows += [self._row(name, trial, GREY) for name, trial in sorted(self.state.baselines.items(), reverse=True)]
+        self.speeds.value = parts.speeds(rows) + parts.text(self.state.conditions, "quiet")
+        if self.state.live:
             code = attempt.assembly if attempt else None
             self.assembly.value = parts.listing("The inner loop's assembly", code or "", "gas")
         self._listing = True
@@ -163,7 +163,7 @@ class Explorer(Panel):
             self.say(f"Attempt {attempt.number} {FAILURES[attempt.trial.status]}. {attempt.trial.message}", "bad")
         elif attempt:
             same = attempt.trial.config != self.config
-            result = parts.cost(self.task, attempt.trial.seconds) + ", verified" * self.attempts.live
+            result = parts.cost(self.task, attempt.trial.seconds) + ", verified" * self.state.live
             self.say(f"{'The same code as attempt' if same else 'Attempt'} {attempt.number}: {result}.")
 
     def _row(self, name: str, trial: Trial | None, colour: str) -> tuple[list[str], float, str]:
@@ -171,8 +171,8 @@ class Explorer(Panel):
             slow = trial is not None and trial.status == "timeout" and name == WRITTEN
             state = "…" if trial is None else f"over {BASELINE_SECONDS:g} s" if slow else "failed"
             return [name, state, "", ""], math.inf, colour
-        written = self.attempts.baselines.get(WRITTEN)
-        operations = self.attempts.task.program.operations if self.attempts.live else 0
+        written = self.state.baselines.get(WRITTEN)
+        operations = self.state.task.program.operations if self.state.live else 0
         rate, gain = f"{operations / trial.seconds / 1e9:.3g} GFLOP/s" if operations else "", ""
         if written and (written.ok or written.status == "timeout"):
             times = (written.seconds if written.ok else BASELINE_SECONDS) / trial.seconds
@@ -185,4 +185,4 @@ class Explorer(Panel):
                 self.set(self.trials[change.new].config)
 
     def release(self) -> None:
-        self.attempts.close()
+        self.state.close()

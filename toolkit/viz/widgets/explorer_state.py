@@ -33,14 +33,14 @@ class Attempt:
     assembly: str | None = None
 
 
-class Attempts:
+class ExplorerState:
     """Configurations that give the same code are one attempt. One thread measures; any may `close`."""
 
     def __init__(self, task: Task, numpy: Any = None) -> None:
         self.task: Any = task
         self.live = task.live
         self.numpy = numpy or getattr(getattr(task, "kernel", None), "numpy", None)
-        self.made: dict[bytes, Attempt] = {}
+        self.attempts: dict[bytes, Attempt] = {}
         self.baselines: dict[str, Trial] = {}
         self.closed, self.measurer = False, task.measurer()
         self._timer = threading.Timer(0, self.rest)
@@ -66,7 +66,7 @@ class Attempts:
             trials = list(self.measurer.measure([config]))
         if not trials:
             raise Abandoned
-        attempt = self.made.setdefault(self.key(config), Attempt(len(self.made) + 1, trials[0], own))
+        attempt = self.attempts.setdefault(self.key(config), Attempt(len(self.attempts) + 1, trials[0], own))
         attempt.trial = trials[0]
         if self.live:
             self._timer = threading.Timer(IDLE_SECONDS, self.rest)
