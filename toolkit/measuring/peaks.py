@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -11,16 +13,14 @@ from typing import Any
 import numpy as np
 import psutil
 from llvmlite import ir
-from numba.core.cgutils import for_range
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
 
 from toolkit.core.errors import LooplabError
-from toolkit.loops.runtime.values import LONG
+from toolkit.loops.runtime.internals import library_of
 from toolkit.loops.target import host
 from toolkit.measuring.machine import turn
 from toolkit.measuring.timing import Stopwatch
 
+LONG = ir.IntType(64)
 PAGE = 4096
 LOADS = 8  # in one step of the loop that reads
 WINDOW = 0.05  # seconds for each roof; the fastest call counts
@@ -47,7 +47,7 @@ def measure_peaks(dtype: str = "float32", threads: int = 1) -> Peaks:
     (l1, l2, l3), lanes = target.caches, target.vector_bytes // np.dtype(dtype).itemsize
     chains = target.registers * 3 // 4  # independent sums, enough to hide an instruction's latency
     with turn(), ThreadPoolExecutor(threads) as pool:
-        library = _compiled(dtype, lanes, chains)
+        library = library_of("peaks", lambda module: _write(module, dtype, lanes, chains))
 
         def rate(name: str, size: int, steps: int, rounds: int) -> float:
             """Billions of steps a second, each thread on a buffer of its own."""
@@ -72,11 +72,23 @@ def measure_peaks(dtype: str = "float32", threads: int = 1) -> Peaks:
 _LOOP = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 
-@global_compiler_lock
-def _compiled(dtype: str, lanes: int, chains: int) -> Any:
+@contextlib.contextmanager
+def _repeated(builder: Any, count: Any) -> Iterator[Any]:
+    """A loop of `count` steps, and one at least, around what is written inside. It gives the step's number."""
+    before, body, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
+    builder.branch(body)
+    builder.position_at_end(body)
+    step = builder.phi(LONG)
+    step.add_incoming(LONG(0), before)
+    yield step
+    following = builder.add(step, LONG(1))
+    step.add_incoming(following, builder.block)
+    builder.cbranch(builder.icmp_signed("<", following, count), body, after)
+    builder.position_at_end(after)
+
+
+def _write(module: Any, dtype: str, lanes: int, chains: int) -> None:
     """Two functions of (buffer, steps, rounds), in explicit vectors so that LLVM can neither narrow nor drop them."""
-    library = cpu_target.target_context.codegen().create_library("peaks")
-    module = library.create_ir_module("peaks")
     vector = ir.VectorType(ir.FloatType() if dtype == "float32" else ir.DoubleType(), lanes)
     for name in ("multiply", "read"):
         function = ir.Function(module, ir.FunctionType(ir.VoidType(), [vector.as_pointer(), LONG, LONG]), name)
@@ -84,16 +96,13 @@ def _compiled(dtype: str, lanes: int, chains: int) -> Any:
         sums = [builder.alloca(vector) for _ in range(chains if name == "multiply" else LOADS)]
         for number, total in enumerate(sums):
             builder.store(vector([float(number)] * lanes), total)
-        with for_range(builder, rounds), for_range(builder, steps) as loop:
+        with _repeated(builder, rounds), _repeated(builder, steps) as step:
             for number, total in enumerate(sums):
                 if name == "multiply":
                     term = builder.fmul(builder.load(total), vector([-0.3] * lanes), flags=["contract"])
                     builder.store(builder.fadd(term, vector([1.0] * lanes), flags=["contract"]), total)
                 else:
-                    place = builder.add(builder.mul(loop.index, LONG(LOADS)), LONG(number))
+                    place = builder.add(builder.mul(step, LONG(LOADS)), LONG(number))
                     builder.store(builder.fadd(builder.load(total), builder.load(builder.gep(buffer, [place]))), total)
         builder.store(functools.reduce(builder.fadd, map(builder.load, sums)), buffer)
         builder.ret_void()
-    library.add_ir_module(module)
-    library.finalize()
-    return library
