@@ -103,6 +103,8 @@ def network(weights, state, *, fault=0):
         (wave, (RNG.random(300), np.zeros(300), 2000), True),
         (lorenz, (np.zeros(9000),), True),
         (network, (RNG.normal(size=(40, 40)), RNG.random(40)), False),
+        (network, (RNG.normal(size=(40, 40)) * 30, RNG.random(40)), False),  # even three steps are too many
+        (network, (RNG.normal(size=(40, 40)).astype("f4") * 3, RNG.random(40, "f4")), False),
     ],
 )
 def test_a_sensitive_function_is_told_from_a_wrong_one(function, arguments, fastmath):
@@ -110,7 +112,7 @@ def test_a_sensitive_function_is_told_from_a_wrong_one(function, arguments, fast
 
 
 def test_a_chaotic_function_is_tuned_to_the_end_and_says_how_it_was_verified():
-    task = tk.kernel(network).task(RNG.normal(size=(40, 40)), RNG.random(40), 0).restrict(vector="j")
+    task = tk.kernel(network, knobs={"fault": [0]}).task(RNG.normal(size=(40, 40)), RNG.random(40)).restrict(vector="j")
     run = tk.tune(task, trials=2, seed=0, progress=False)
     assert all(trial.ok and "first steps" in trial.message for trial in run.trials)
     assert "failed" not in run.result["reason"]
@@ -118,7 +120,7 @@ def test_a_chaotic_function_is_tuned_to_the_end_and_says_how_it_was_verified():
 
         def broken(of):
             build = of.build(run.best.config)
-            assert "+" in build.nests[0]
+            assert "weights[i" in build.nests[0]
             return replace(build, nests=(build.nests[0].replace("weights[i", "weights[0 * i"),))
 
         assert [outcome.status for _, outcome in measurer.outcomes([broken])] == ["wrong"]

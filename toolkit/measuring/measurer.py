@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 Form = Callable[["KernelTask"], Build]  # makes the same candidate for the task and for a stand-in
 
+STAND_IN_STEPS = (0, 3, 1)  # of each loop around a nest, until the doubt is settled; zero stands for all of them
 NOTES = {
     "shorter": "The function magnifies rounding errors, so the schedule was verified with strict floats, and on the "
     "first steps of any loop around it.",
@@ -59,31 +60,38 @@ class KernelMeasurer:
 
     def outcomes(self, forms: Sequence[Form]) -> Iterator[tuple[int, Outcome]]:
         """Each one's position and outcome. One in doubt is right if its stand-in is, and keeps its own time."""
-        doubtful: list[tuple[int, Outcome]] = []
+        doubtful: dict[int, Outcome] = {}
         for number, outcome in self.pool.measure([form(self.task) for form in forms]):
             if outcome.stand_in:
-                doubtful.append((number, outcome))
+                doubtful[number] = outcome
             else:
                 yield number, outcome
-        if not doubtful:
-            return
-        tasks = [(number, *self.stand_in(outcome.stand_in == "shorter")) for number, outcome in doubtful]
-        builds = [replace(forms[number](task), file=None, reference=reference) for number, task, reference in tasks]
-        try:
-            proofs = dict(self.pool.measure(builds))
-        except LooplabError as error:  # the shorter reference failed, which says nothing against the function
-            proofs = dict.fromkeys(range(len(builds)), Outcome("error", message=str(error)))
-        for position, proof in proofs.items():
-            number, outcome = doubtful[position]
-            if proof.status == "ok":
-                self.pool.best = min(self.pool.best, outcome.seconds)
-                yield number, Outcome("ok", outcome.seconds, NOTES[outcome.stand_in or ""])
-            else:
-                yield number, Outcome("wrong", message=outcome.message + ADVICE * bool(proof.stand_in))
+        for steps in STAND_IN_STEPS:
+            kind = "shorter" if steps else "strict"
+            numbers = [number for number, outcome in doubtful.items() if outcome.stand_in == kind]
+            for position, proof in self.proofs([forms[number] for number in numbers], steps).items():
+                outcome = doubtful.pop(number := numbers[position])
+                if proof.status == "ok":
+                    self.pool.best = min(self.pool.best, outcome.seconds)
+                    yield number, Outcome("ok", outcome.seconds, NOTES[kind])
+                elif proof.stand_in and steps != STAND_IN_STEPS[-1]:
+                    doubtful[number] = replace(outcome, stand_in="shorter")
+                else:
+                    yield number, Outcome("wrong", message=outcome.message + ADVICE * bool(proof.stand_in))
 
-    def _stand_in(self, shorter: bool) -> tuple[KernelTask, Any]:
+    def proofs(self, forms: Sequence[Form], steps: int) -> dict[int, Outcome]:
+        """By position, the outcomes of these candidates' stand-ins."""
+        if not forms:
+            return {}
+        task, reference = self.stand_in(steps)
+        try:
+            return dict(self.pool.measure([replace(form(task), file=None, reference=reference) for form in forms]))
+        except LooplabError as error:  # the shorter reference failed, which says nothing against the function
+            return dict.fromkeys(range(len(forms)), Outcome("error", message=str(error)))
+
+    def _stand_in(self, steps: int) -> tuple[KernelTask, Any]:
         task = copy.copy(self.task)
-        task.program = stand_in(task.program, shorter)
+        task.program = stand_in(task.program, steps)
         reference, usual = whole_reference(task.program), self.pool.setup.reference
         return task, usual if reference.module == usual.module else reference
 

@@ -20,7 +20,6 @@ from toolkit.measuring.arguments import Snapshot
 from toolkit.measuring.messages import Reference, Setup
 
 SLOW_WORK = 4e8  # operations in a call, above which the function as written runs on a sample only
-FEW_STEPS = 3  # of each loop around a nest, in a shorter run
 FILLS = ("zeros", "ones")
 
 
@@ -89,23 +88,23 @@ def outside(node: ast.AST, sites: Collection[int]) -> Iterator[ast.AST]:
             yield from outside(child, sites)
 
 
-def stand_in(program: Program, shorter: bool) -> Program:
+def stand_in(program: Program, steps: int) -> Program:
     """The same schedules with strict floats, and without numba's own threads.
 
-    If `shorter`, each loop around a scheduled one ends after a few steps, before rounding errors have grown. The
-    sizes stay as they are, so the nests' guards still hold.
+    Unless `steps` is zero, each loop around a scheduled one ends after so many, before rounding errors have grown.
+    The sizes stay as they are, so the nests' guards still hold.
     """
     strict, tree = copy.copy(program), copy.deepcopy(program.source.tree)
-    if shorter:
-        tree = Shortening({site.node.lineno for site in program.sites}).visit(tree)
+    if steps:
+        tree = Shortening({site.node.lineno for site in program.sites}, steps).visit(tree)
     strict.source = dataclasses.replace(program.source, tree=tree, options=program.source.checked, winners="")
     strict.flags = ()
     return strict
 
 
 class Shortening(ast.NodeTransformer):
-    def __init__(self, sites: Collection[int]) -> None:
-        self.sites = sites
+    def __init__(self, sites: Collection[int], steps: int) -> None:
+        self.sites, self.steps = sites, steps
 
     def is_site(self, node: ast.AST) -> bool:
         return isinstance(node, ast.For) and node.lineno in self.sites
@@ -117,6 +116,6 @@ class Shortening(ast.NodeTransformer):
         if not isinstance(node, ast.For | ast.While):
             return node
         steps = f"_looplab_steps_{node.lineno}"
-        start, *count = ast.parse(f"{steps} = 0\n{steps} += 1\nif {steps} > {FEW_STEPS}: break").body
+        start, *count = ast.parse(f"{steps} = 0\n{steps} += 1\nif {steps} > {self.steps}: break").body
         node.body[:0] = count
         return [start, node]
