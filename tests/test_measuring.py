@@ -64,7 +64,7 @@ def test_bad_kernels_and_arguments_get_one_clear_error():
         (lambda: tk.tune(kernel.task(x, x[:4].copy()), progress=False), "indexes out of bounds"),
         (lambda: tk.tune(kernel), "example arguments"),
         (lambda: tk.tune(kernel.task(x, x), threads=0), "threads must be"),
-        (lambda: tk.kernel(eval("lambda: 0")), "written with `def`"),
+        (lambda: tk.kernel(eval("lambda: 0")).task(), "written with `def`"),
         (lambda: tk.kernel(scaled, fastmaths=True), "fastmaths is no option"),
         (lambda: tk.kernel(scaled, knobs={"x": [1]}), "keyword-only"),
         (lambda: tk.kernel(scaled, exact=True, fastmath=True), "Choose one"),
@@ -76,8 +76,10 @@ def test_bad_kernels_and_arguments_get_one_clear_error():
 def test_a_function_without_source_says_how_to_mend_it():
     scope = {}
     exec("def hidden(x): return x", scope)
+    kernel = tk.kernel(scope["hidden"])
+    assert kernel(3) == 3
     with pytest.raises(tk.LooplabError, match=r"source of hidden cannot be found.*in a file"):
-        tk.kernel(scope["hidden"])
+        kernel.task(3)
 
 
 def endless(x):
