@@ -103,7 +103,7 @@ class Explorer(Panel):
         self.later(lambda: None)  # whatever is under way is now out of date, even if the next lines raise
         reason = self.space.why_not(config)
         known = None if reason or again else self.state.attempts.get(self.state.key(config))
-        self.words.value = parts.text(parts.in_words(self.space, config))
+        self.words.value = parts.text(self.space.describe(config))
         if self.state.live:
             code = "" if reason else self.state.task.source(config)
             self.source.value = parts.listing("Generated source", code, "python")

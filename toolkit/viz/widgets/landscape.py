@@ -69,7 +69,7 @@ class Landscape(Panel):
         searcher = copy.deepcopy(self.searchers[label])
         points = self.table.space.points(trial.config for trial in self.table.trials)
         steps = iter(Tuning(self.table, searcher, trials=self.budget.trials, seed=seed))
-        path, beliefs, weighted_models, scores = [], [], None, None
+        path, beliefs, models, scores = [], [], None, None
         while not self.closed:
             with turn(lambda: self.closed):
                 if (trial := next(steps, None)) is None:
@@ -77,7 +77,7 @@ class Landscape(Panel):
                 # Guided makes a new list of weighted models at each fit, and has not yet been told of this trial.
                 if trial.predicted is not None and hasattr(searcher, "scores"):
                     latest = getattr(searcher, "weighted_models", object())
-                    weighted_models, scores = latest, scores if latest is weighted_models else searcher.scores(points)
+                    models, scores = latest, scores if latest is models else searcher.scores(points)
             path.append(trial)
             beliefs.append(scores)
         self.path, self.beliefs, self._replayed = path, beliefs, (label, seed)
@@ -95,7 +95,7 @@ class Landscape(Panel):
         search_path(table, path, x, y, ax=left).set_title("Measured: the best over the other knobs")
         best = min(trial.seconds for trial in path)
         lines = [
-            f"Trial {step}: {parts.cost(table, path[-1].seconds)}. {parts.in_words(table.space, path[-1].config)}",
+            f"Trial {step}: {parts.cost(table, path[-1].seconds)}. {table.space.describe(path[-1].config)}",
             f"Best so far {parts.cost(table, best)}; the optimum (★) is {parts.cost(table, table.optimum)}.",
         ]
         if scores is None:

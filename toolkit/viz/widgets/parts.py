@@ -14,7 +14,6 @@ import pygments
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
-from toolkit.core.space import Config, Space
 from toolkit.core.task import Task
 from toolkit.measuring.objective import Objective
 from toolkit.measuring.table import Table
@@ -57,11 +56,6 @@ def cost(task: Task, seconds: float) -> str:
 def caption(task: Task) -> str:
     sizes = "".join(f", {name}={size:g}" for name, size in task.sizes.items())
     return f"{task.name}{sizes} ({'recorded' if isinstance(task, Table) else 'live'})"
-
-
-def in_words(space: Space, config: Config) -> str:
-    describe = getattr(space, "describe", None)
-    return describe(config) if describe else ", ".join(f"{name}={value!r}" for name, value in config.items())
 
 
 def row(*children: Any) -> widgets.Box:
