@@ -5,7 +5,6 @@ Peak memory is read from /proc, so the last two need Linux.
 
 import os
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -63,10 +62,9 @@ def copy_run(name: str, shapes: list[list[list[int]]]) -> None:
     """Store a run's winner again, as if it had been tuned for each of these shapes."""
     with Store() as store:
         run = store.load(name)
+        fields = {name: getattr(run, name) for name in ("task_name", "identity", "knobs", "sizes", "details")}
         for tuned in shapes:
-            copy = store.begin(
-                None, task_name=run.task_name, identity=run.identity, knobs=run.knobs, sizes=run.sizes, details={}
-            )
+            copy = store.begin(None, **fields)
             store.finish(copy.id, result=(run.result or {}) | {"shapes": tuned}, module=run.module)
 
 
@@ -99,7 +97,7 @@ def peak_megabytes(status: str) -> float:
 def worker() -> None:
     """The greatest peak of a worker in a whole search, beyond that of the same search on tiny arguments."""
 
-    def peak(function: Any, *shapes: tuple[int, ...]) -> tuple[float, float]:
+    def peak(function: Any, shapes: Any) -> tuple[float, float]:
         idle.dismiss()
         arguments = [np.random.default_rng(0).random(shape) for shape in shapes]
         tk.tune(tk.kernel(function).task(*arguments), trials=4, seed=0, progress=False)
@@ -110,10 +108,8 @@ def worker() -> None:
         (column_sums, [(99, 99), (99,)], [(250_000, 100), (100,)]),
         (damped, [(999,)] * 2, [(12_500_000,)] * 2),
     ]:
-        (base, _), (most, size) = peak(function, *small), peak(function, *large)
-        print(
-            f"{function.__name__}: {base:.0f} MB, and {(most - base) / size:.2f} times its {size:.0f} MB of arguments"
-        )
+        (base, _), (most, size) = peak(function, small), peak(function, large)
+        print(f"{function.__name__}: {base:.0f} MB, and {(most - base) / size:.2f} times {size:.0f} MB of arguments")
 
 
 def table() -> None:
@@ -125,7 +121,7 @@ def table() -> None:
         return float(output.split()[0]), peak_megabytes(output)
 
     def report(label: str, action: str, rounds: int = 5) -> None:
-        seconds, megabytes = map(statistics.median, zip(*(process(action) for _ in range(rounds)), strict=True))
+        seconds, megabytes = np.median([process(action) for _ in range(rounds)], axis=0)
         print(f"{label}: {seconds:.2f} s, {megabytes:.0f} MB")
 
     ours = "import toolkit as tk; tk.kernel(lookup)(index, out)"

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
+import operator
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -36,7 +38,7 @@ class Winner:
     def types(self) -> tuple[str, ...]:
         return tuple(self.identity["argument types"])
 
-    @property
+    @functools.cached_property
     def shapes(self) -> Shapes:
         return tuple(map(tuple, self.result["shapes"]))
 
@@ -56,9 +58,8 @@ class Winner:
 
     def distance(self, shapes: Shapes | None) -> float:
         """How far the tuned shapes are from these; without any, the largest are nearest."""
-        tuned = [math.log1p(size) for shape in self.shapes for size in shape]
-        asked = [50.0] * len(tuned) if shapes is None else [math.log1p(size) for shape in shapes for size in shape]
-        return sum(abs(a - b) for a, b in zip(tuned, asked, strict=False))
+        tuned = logarithms(self.shapes)
+        return sum(map(abs, map(operator.sub, tuned, [50.0] * len(tuned) if shapes is None else logarithms(shapes))))
 
     def obstacle(self, source: Source, options: str, knobs: Mapping[str, Sequence[Any]]) -> str:
         """Why this is no winner for the function as it is now, on this machine; empty if it is one."""
@@ -88,12 +89,18 @@ class Winner:
         return made
 
 
+@functools.lru_cache(maxsize=4096)
+def logarithms(shapes: Shapes) -> tuple[float, ...]:
+    return tuple(math.log1p(size) for shape in shapes for size in shape)
+
+
 def strided(like: np.ndarray, strides: Sequence[int]) -> np.ndarray:
     reaches = [stride * (size - 1) for stride, size in zip(strides, like.shape, strict=True)]
     memory = np.zeros(sum(map(abs, reaches)) + like.itemsize, np.uint8)
     return np.ndarray(like.shape, like.dtype, memory, -sum(min(reach, 0) for reach in reaches), tuple(strides))
 
 
+@functools.cache
 def without_llvms_name(cpu: str) -> str:
     """A newer LLVM may know the same CPU by another name."""
     return re.sub(r" \([^()]*\),", ",", cpu)
