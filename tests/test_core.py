@@ -113,3 +113,17 @@ def test_a_damaged_store_costs_a_warning_and_not_the_run(home):
 def test_a_runs_display_keeps_users_text_as_text():
     run = tk.tune(tk.objective(lambda tag: 1.0, knobs={"tag": ["<script>"]}), progress=False)
     assert "&lt;script&gt;" in run._repr_html_() and "<script>" not in run._repr_html_()
+
+
+@pytest.mark.parametrize(("trials", "sizes"), [(9, [4, 5]), (10, [4, 4, 2])])
+def test_a_very_small_last_batch_joins_the_one_before(trials, sizes):
+    task, asked = tk.objective(lambda x: x, knobs={"x": range(1, 99)}), []
+    task.width = 4
+
+    class Noting(tk.Random):
+        def ask(self, count):
+            asked.append(count)
+            return super().ask(count)
+
+    tk.tune(task, Noting(), trials=trials, progress=False)
+    assert asked == sizes

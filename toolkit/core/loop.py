@@ -88,7 +88,8 @@ class Search:
     def __iter__(self) -> Iterator[Trial]:
         predicted = getattr(self.searcher, "predicted", lambda config: None)
         while not self._should_stop():
-            configs = self._ask(min(self.measurer.width, (self.budget.trials or 2**62) - len(self.trials)))
+            width, left = self.measurer.width, (self.budget.trials or math.inf) - len(self.trials)
+            configs = self._ask(int(left) if left < 1.5 * width else width)  # a small last batch leaves workers idle
             if not configs:
                 self.stopped = "space"
                 break

@@ -78,6 +78,8 @@ class Pool:
         """
         workers, answers = self.staffed(min(len(builds), self.size)), dict[int, Any]()
         waiting, lock = dict(enumerate(builds)), threading.Lock()
+        if self.deadline.end == math.inf:  # none will be cut off, and with the longest first all workers end together
+            waiting = dict(sorted(waiting.items(), key=lambda item: -sum(map(len, item[1].nests or [item[1].module]))))
 
         def mine(worker: Worker, build: Build) -> bool:
             holders = [other for other in workers if other.alive and other.built >= build.parts]
