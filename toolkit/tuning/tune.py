@@ -155,8 +155,8 @@ def checked(task: Any) -> Task:
     return task
 
 
-def prepared(searcher: Any, task: Any) -> Any:
-    """`Guided` by default. Unless told to start cold, on a kernel it has the pretrained ranker and first guesses."""
+def checked_searcher(searcher: Any) -> Any:
+    """`Guided` by default."""
     if searcher is None:
         from toolkit.search.guided import Guided
 
@@ -164,6 +164,12 @@ def prepared(searcher: Any, task: Any) -> Any:
     if isinstance(searcher, type) or not all(callable(getattr(searcher, m, None)) for m in ("start", "ask", "tell")):
         hint = f" Did you mean trials={searcher}?" if isinstance(searcher, int) else ""
         raise LooplabError(f"A searcher has start, ask and tell, as tk.Random() does; {searcher!r} has not.{hint}")
+    return searcher
+
+
+def prepared(searcher: Any, task: Any) -> Any:
+    """Unless it is told to start cold, on a kernel a guided searcher has the pretrained ranker and first guesses."""
+    searcher = checked_searcher(searcher)
     if task.live and getattr(searcher, "pretrained", False) is None:
         searcher = copy.copy(searcher)
         searcher.pretrained, searcher.first = True, [*searcher.first, *task.space.starts()]

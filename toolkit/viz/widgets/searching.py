@@ -17,7 +17,7 @@ from toolkit.search.annealing import Annealing
 from toolkit.search.genetic import Genetic
 from toolkit.search.guided import Guided
 from toolkit.search.random import Random
-from toolkit.tuning.tune import prepared
+from toolkit.tuning.tune import checked_searcher
 from toolkit.viz.widgets import parts
 from toolkit.viz.widgets.panel import Panel
 
@@ -39,7 +39,7 @@ def named(searchers: Searchers) -> dict[str, Any]:
         searchers = dict(zip(labels, listed, strict=True))
     if not searchers:
         raise LooplabError("There are no searchers. Pass a list such as [tk.Guided(), tk.Random()].")
-    return {str(label): prepared(searcher, None) for label, searcher in searchers.items()}
+    return {str(label): checked_searcher(searcher) for label, searcher in searchers.items()}
 
 
 class Searching(Panel):
