@@ -15,6 +15,7 @@ from toolkit.experiments.results import load_result
 from toolkit.features import tree
 from toolkit.features.tokens import WINDOW, ir_tokens, tokenise
 from toolkit.loops.schedules.space import ScheduleSpace
+from toolkit.measuring.messages import Build
 from toolkit.models import neural
 from toolkit.models.metrics import pairwise_accuracy
 from toolkit.models.model import fit_records
@@ -78,7 +79,8 @@ def test_a_candidate_is_compiled_once_for_its_tokens_and_its_trial(monkeypatch):
         assert all(f"fadd:{lanes}xfloat" in sequence for sequence in sequences) and sequences[0] != sequences[1]
         built = [set(worker.built) for worker in measurer.pool.workers]
         assert all(trial.ok for trial in measurer.measure(configs[1::-1]))
-        assert [worker.built for worker in measurer.pool.workers] == built
+        since = set().union(*(w.built - before for w, before in zip(measurer.pool.workers, built, strict=True)))
+        assert since == Build(measurer.pool.setup.reference.module).parts
         measurer.stop.set()
         assert ir_tokens(task, configs)[:2] == sequences  # a stopped search gets no error
     monkeypatch.setattr(task, "inspect", None)
