@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import toolkit as tk
-from toolkit.measuring import machine, process
+from toolkit.measuring import machine, pool, process
 from toolkit.measuring.pool import warm
 from toolkit.measuring.process import idle
 
@@ -34,6 +34,17 @@ def test_warm_workers_serve_one_run_after_another_and_the_reference_runs_once():
     for size in (99, 70):
         workers, lessons = measured(tk.kernel(doubled).task(np.ones(size), np.ones(size)))
         assert workers <= warmed and [str(data) for _, data, _ in lessons] == ["your arguments", "random data"]
+
+
+def touched(x, out):
+    for i in range(8):
+        out[i] = 2 * x[i]
+
+
+def test_the_handling_of_large_arguments_is_not_taken_for_a_hang(monkeypatch):
+    monkeypatch.setattr(pool, "LEAST_PATIENCE", 0.0)
+    _, lessons = measured(tk.kernel(touched).task(*np.ones((2, 4_000_000))))
+    assert [str(data) for _, data, _ in lessons] == ["your arguments", "random data"]
 
 
 def test_idle_workers_end_in_time_and_when_numbas_settings_change(monkeypatch):

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 COMPILE_SECONDS = 600.0  # numba can take minutes over a long array function
 START_SECONDS = 120.0  # for a call of the reference
+SLOW_COPY = 2e7  # bytes a second, at the least, in which a worker gets its arguments ready and sends its results
 FIRST_BATCH = 2.0  # seconds of compiling, after which the first candidates are timed before more are compiled
 LEAST_PATIENCE, PATIENCE = 3.0, 200  # a candidate has hung after so many seconds, and so many times the best
 # Random integers may be indices out of bounds, and other scalars may be refused, so milder data follows.
@@ -46,6 +47,7 @@ class Pool:
         self.lessons: list[Lesson] = []
         self.best, self.deadline = math.inf, Deadline()
         self.reference_seconds: dict[Reference, float] = {}  # of a call on the user's arguments
+        self.handling = 0.0  # seconds to copy, check and send the data of one call, which are no sign of a hang
         self.doing = "waiting for the machine"
 
     def turn(self) -> contextlib.AbstractContextManager[None]:
@@ -148,13 +150,15 @@ class Pool:
     def run_reference(self, reference: Reference) -> None:
         """Once for the whole pool: on the user's arguments, and on the most random data that it takes."""
         self.doing, modules = "running the function as written", [reference.module]
-        given = self.consult(modules, self.start_seconds, "expect", reference, Data())
+        began, patience = time.monotonic(), self.start_seconds + self.setup.snapshot.nbytes / SLOW_COPY
+        given = self.consult(modules, patience, "expect", reference, Data())
         if isinstance(given, Outcome):
             raise self.no_reference(given)
         seconds = given[2].seconds
+        self.handling = max(self.handling, time.monotonic() - began - seconds)
         self.deadline.foresee(6 * seconds, f"a call of the function as written takes {seconds:.2g} s")
         for data in RANDOM_DATA[-1:] if self.setup.may_not_end else RANDOM_DATA:
-            patience = 10 * seconds + LEAST_PATIENCE / (3 if self.setup.may_not_end else 1)
+            patience = 10 * (seconds + self.handling) + LEAST_PATIENCE / (3 if self.setup.may_not_end else 1)
             answer = self.consult(modules, patience, "expect", reference, data, data != RANDOM_DATA[-1])
             if isinstance(answer, tuple) or (answer and answer.status != "error"):
                 break
@@ -213,7 +217,7 @@ class Pool:
     def trial(self, build: Build) -> Outcome:
         reference, self.doing = build.reference or self.setup.reference, "verifying a schedule"
         slowest = min(PATIENCE * self.best, 20 * self.best + 20) if self.best < math.inf else 0.0
-        patience = max(LEAST_PATIENCE + 10 * self.reference_seconds[reference], slowest)
+        patience = max(LEAST_PATIENCE + 10 * (self.reference_seconds[reference] + self.handling), slowest)
         with self.turn():
             while isinstance(worker := self.holding([build]), Worker):
                 late = lambda: self.deadline.overdue(self.deadline.wait + self.deadline.trial)  # noqa: E731
