@@ -1,10 +1,11 @@
-"""What a kernel costs in place of an njit function: python benchmarks/drop_in.py [shapes] [worker] [table]
+"""What a kernel costs in place of an njit function: python benchmarks/drop_in.py [start] [shapes] [worker] [table]
 
 Peak memory is read from /proc, so the last two need Linux.
 """
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -34,6 +35,30 @@ index, out = np.arange(1000), np.zeros(1000)
 assert (out == TABLE[:1000]).all()
 print(time.perf_counter() - start, open("/proc/self/status").read())
 """
+START_PROGRAM = """
+import time
+marks = [time.perf_counter()]
+import numpy as np
+{}
+
+def products(x, y, out):
+    for i in range(len(x)):
+        for j in range(len(y)):
+            for k in range(x.shape[1]):
+                out[i, j] += x[i, k] * y[j, k]
+
+def differences(x, y, out):
+    for i in range(len(x)):
+        for j in range(len(y)):
+            for k in range(x.shape[1]):
+                out[i, j] += abs(x[i, k] - y[j, k])
+
+arguments = np.random.default_rng(0).random((3, 200, 200))
+for function in (products, differences):
+    {}(*arguments)
+    marks.append(time.perf_counter())
+print(*np.diff(marks))
+"""
 # A search may keep the function as written, so the winner is that of a run that is stopped before its finals.
 TUNE = """
 import toolkit as tk
@@ -58,6 +83,23 @@ def damped(u: Any, v: Any) -> None:
         u[i] += 0.5 * v[i]
 
 
+def output_of(program: str) -> str:
+    """Runs it in a new process, from a file, so that its functions have a source."""
+    (script := Path(os.environ["LOOPLAB_HOME"]) / "program.py").write_text(program, "utf-8")
+    return subprocess.check_output([sys.executable, script], text=True)
+
+
+def start() -> None:
+    """A new process imports, searches for eight trials and calls the winner; then it does so for a second function."""
+    search = "tk.tune(tk.kernel(function).task(*arguments), trials=8, seed=0, progress=False).compile()"
+    sides, rounds = [("import numba", "numba.njit(function)"), ("import toolkit as tk", search)], []
+    for _ in range(5):
+        shutil.rmtree(Path(os.environ["LOOPLAB_HOME"]) / "code", ignore_errors=True)
+        rounds.append([list(map(float, output_of(START_PROGRAM.format(*side)).split())) for side in sides])
+    (unit, _), (first, second) = np.median(rounds, axis=0)
+    print(f"numba's first call: {unit:.2f} s; eight trials: {first:.2f} s, and for a second function {second:.2f} s")
+
+
 def copy_run(name: str, shapes: list[list[list[int]]]) -> None:
     """Store a run's winner again, as if it had been tuned for each of these shapes."""
     with Store() as store:
@@ -79,9 +121,9 @@ def shapes() -> None:
         kernel, seconds = tk.kernel(column_sums), np.zeros((len(calls), 2))
         for number, arguments in enumerate(calls):
             for side in (number % 2, 1 - number % 2):
-                start = time.perf_counter()
+                began = time.perf_counter()
                 (kernel, plain)[side](*arguments)
-                seconds[number, side] = time.perf_counter() - start
+                seconds[number, side] = time.perf_counter() - began
         assert kernel.status(*calls[-1]).tuned
         more = (seconds[1:, 0] - seconds[1:, 1]) * 1e6  # the first call compiles or loads
         print(
@@ -116,8 +158,7 @@ def table() -> None:
     """A new process, from its first import to the end of its first call of a function that reads a 40 MB global."""
 
     def process(action: str) -> tuple[float, float]:
-        (script := Path(os.environ["LOOPLAB_HOME"]) / "lookup.py").write_text(TABLE_PROGRAM.format(action), "utf-8")
-        output = subprocess.check_output([sys.executable, script], text=True)
+        output = output_of(TABLE_PROGRAM.format(action))
         return float(output.split()[0]), peak_megabytes(output)
 
     def report(label: str, action: str, rounds: int = 5) -> None:
@@ -132,7 +173,7 @@ def table() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (shapes, worker, table)}
+    parts = {part.__name__: part for part in (start, shapes, worker, table)}
     with tempfile.TemporaryDirectory() as os.environ["LOOPLAB_HOME"]:
         for name in sys.argv[1:] or parts:
             parts[name]()

@@ -46,9 +46,7 @@ def candidates() -> None:
 def calls() -> None:
     kernel = tk.kernels.matmul
     arguments = kernel.example(m=8, n=8, k=8)
-    direct = tk.tune(kernel.task(*arguments), trials=4, seed=0, progress=False).compile()
-    ours, numbas = (min(timeit.repeat(lambda f=f: f(*arguments), number=1000, repeat=30)) for f in (kernel, direct))  # type: ignore[misc]
-    print(f"{(ours - numbas) * 1e3:.2f} µs more to call a tuned kernel than its numba function")
+    tk.tune(kernel.task(*arguments), trials=4, seed=0, progress=False)
     first = min(
         timeit.repeat(lambda: subprocess.run([sys.executable, "-c", FIRST_CALL], check=True), number=1, repeat=3)
     )
