@@ -88,7 +88,7 @@ def test_making_a_task_survives_a_helper_that_reads_what_a_nest_fills(body):
 def test_a_sum_that_threads_share_stays_as_written():
     function = function_from(
         "def kernel(a):\n    s = 0.0\n    for i in numba.prange(len(a)):\n        row = a[i, 1:]\n"
-        "        for j in range(len(row)):\n            s += row[j]\n    return s\n"
+        "        for j in range(len(row)):\n            s += row[j]\n        str(i)\n    return s\n"
     )
     task = tk.kernel(function, parallel=True).task(np.ones((4, 11)))
     assert "share s" in task.explain() and finished(task)(np.ones((4, 11))) == 40

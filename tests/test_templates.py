@@ -28,7 +28,7 @@ def small(template, seed, dtype):
 def test_a_template_matches_numpy_under_random_schedules(name):
     template, seed = TEMPLATES[name], len(name)
     arguments = template.example(**{size: 3 if size == "window" else 6 for size in template.sizes})
-    assert_same(effects(plain(template), arguments), effects(template.numpy, arguments)[-len(arguments) :])
+    assert_same(effects(template, arguments), effects(template.numpy, arguments)[-len(arguments) :])
     task = assert_schedules_agree(template, small(template, seed, ["float32", "float64"][seed % 2]), 2, seed)
     assert task.program.sites
 

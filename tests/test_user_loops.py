@@ -204,13 +204,11 @@ def test_exact_kernels_agree_bit_for_bit(function):
 REFUSED = {
     "for i in range(1, len(x)):\n        x[i] = x[i - 1] + 1": "Line 6, `x[i] = x[i - 1] + 1`: loop i reads x[i - 1]",
     "for i in range(len(x)):\n        x[int(x[i])] += 0.001": "the data decide which cell of x",
-    "for i in range(len(x)):\n        if x[i] > 0.9:\n            break\n        x[i] = 0": "`break`",
+    "for i in range(len(x)):\n        if x[i] > 0.9:\n            break\n        x[i] = 0": "may end early",
     "t = 0.0\n    for i in range(len(x)):\n        t = 0.5 * t + x[i]\n    return t": "needs the t of the step before",
     "t = 0.0\n    for i in range(len(x)):\n        t = x[i]\n        x[i] = 1\n    return t": "last value of t",
-    "for i in range(len(x)):\n        x[i] = 1\n    return i": "last value of i",
     "for i in range(len(x)):\n        x[i - 1] = i": "may leave its bounds",
     "t = 0.0\n    for i in range(len(x)):\n        t = max(x[i], t)\n    return t": "not as a sum, min or max",
-    "return np.cumsum(x)": "LLVM's own knobs",
 }
 
 
@@ -219,8 +217,9 @@ def test_what_is_refused_says_why_and_gets_the_compilers_knobs(body, reason):
     function, x = function_from(f"def kernel(x):\n    {body}\n"), grid(50)
     task = tk.kernel(function).task(x)
     assert reason in task.explain()
-    assert task.space.names == ("llvm_width", "llvm_interleave", "llvm_unroll")
-    hinted = candidate(task, {"llvm_width": 8, "llvm_interleave": 2, "llvm_unroll": 2})
+    hopeless = "early" in reason or "step before" in reason or "not as a sum" in reason
+    assert task.space.names == ("llvm_width", "llvm_interleave") * (not hopeless) + ("llvm_unroll",)
+    hinted = candidate(task, dict.fromkeys(task.space.names, 2))
     assert_same(effects(hinted, [x]), effects(plain(function), [x]))
 
 

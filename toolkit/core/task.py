@@ -6,7 +6,7 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, Self
 
 from toolkit.core.errors import LooplabError
@@ -25,6 +25,7 @@ class Trial:
     message: str = ""
     elapsed: float = 0.0  # the run's wall time when this trial ended
     predicted: float | None = None  # the searcher's score before it was measured; lower means faster
+    parts: tuple[float, ...] = field(default=(), compare=False, repr=False)  # the seconds in each nest; not stored
 
     @property
     def ok(self) -> bool:

@@ -58,9 +58,9 @@ def _of_every_row(space: Any) -> tuple[dict[bytes, int], NDArray[np.float32]]:
 def _computed(space: Any, points: Points) -> NDArray[np.float32]:
     plans, rows = space.plans(points), np.zeros((len(points), len(NAMES)), np.float32)
     for plan in plans:
-        found, share = Statistics(plan, space.target).columns(), plan.summary.work / sum(p.summary.work for p in plans)
+        found = Statistics(plan, space.target).columns()
         for column, name in enumerate(NAMES):
-            rows[:, column] += share * found[name]
+            rows[:, column] += plan.share * found[name]
     return rows
 
 

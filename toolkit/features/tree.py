@@ -40,11 +40,13 @@ def loop_trees(space: Any, points: Points) -> list[Trees]:
     """The trees of each point, computed without compiling it."""
     if not has_loops(space):
         raise LooplabError("This task has no loop schedule, so it has no loop tree. Use tk.Ranker() for it.")
-    plans = sorted(space.plans(points), key=lambda plan: -plan.summary.work)[:NESTS]
-    work = np.array([plan.summary.work for plan in plans], np.float32)
-    built, shares = [_Builder(plan, space.target) for plan in plans], work / work.sum()
+    plans = space.plans(points)
+    shares = np.stack([plan.share for plan in plans], axis=1).astype(np.float32)
+    built, count = [_Builder(plan, space.target) for plan in plans], min(max(map(len, space.forms.values())), NESTS)
+    rows, largest = np.arange(len(points))[:, None], np.argsort(-shares, axis=1, kind="stable")[:, :count]
+    shares = shares[rows, largest] / shares[rows, largest].sum(axis=1, keepdims=True)
     arrays = (np.stack([getattr(tree, name) for tree in built], axis=1) for name in ("nodes", "parents", "uses"))
-    return [Trees(nodes, parents, uses, shares) for nodes, parents, uses in zip(*arrays, strict=True)]
+    return [Trees(*parts) for parts in zip(*(array[rows, largest] for array in arrays), shares, strict=True)]
 
 
 def show(trees: Trees, nest: int = 0) -> str:

@@ -20,17 +20,21 @@ from toolkit.loops.writing.module import Module
 SHORT_SUM, LIGHT = 4, {"vectors": 1, "rows": 4}
 
 
-class GuardedModule(Module):
+def guarded(module: Module) -> Module:
     """No size is known, so a loop that turns out too short to fill a vector runs as written."""
-
-    def test(self, role: str, s: int, conditions: Sequence[str], purpose: str) -> str:
+    for writer in module.writers:
         filled = []
-        for nest, schedule, _ in self.parts[s]:
-            levels = [[loop] for loop in nest.band] + nest.levels
-            indices = {loop.var for level in levels for loop in level}
+        for nest in writer.site.nests:
+            schedule, levels = writer.schedule(nest), [[loop] for loop in nest.band] + nest.levels
             lengths = [loop.stop - loop.start for loop in levels[schedule.vector] if schedule.vector >= 0]
-            filled += [f"{n} >= {schedule.width}" for n in lengths if n.terms and not n.names & indices]
-        return super().test(role, s, [*dict.fromkeys(filled), *conditions], purpose)
+            known = [
+                n
+                for n in lengths
+                if n.terms and {name.partition(".")[0] for name in n.names} <= writer.site.inputs.keys()
+            ]
+            filled += [f"{n} >= {schedule.width}" for n in known]
+        writer.conditions[:0] = dict.fromkeys(filled)
+    return module
 
 
 def read(function: Any, definition: Any, types: Sequence[Any], flags: Any) -> Program:
@@ -69,7 +73,7 @@ def scheduled(function: Any, definition: Any, types: Sequence[Any], flags: Any, 
     for knob, value in chosen.items():
         if action.light and (most := LIGHT.get(knob.rpartition("_")[2])) and isinstance(value, int) and value:
             chosen[knob] = min(value, most)
-    module = GuardedModule(program, space.schedules(chosen), {}, host().vector_bytes)
+    module = guarded(Module(program, space.schedules(chosen), {}, host().vector_bytes))
     made = getattr(load_module(module.linked("final")), module.name["scheduled"])
     # numba's cache and its messages find a function by these names.
     made.__module__, made.__name__, made.__qualname__ = function.__module__, function.__name__, function.__qualname__

@@ -1,4 +1,4 @@
-"""The templates: plain loop nests that get nothing that a user's own function does not get.
+"""The templates: plain functions, in loops or in NumPy, that get nothing that a user's own function does not get.
 
 Each is an ordinary kernel that can also make its own arguments: `matmul.example(m=512, n=512, k=512)`.
 """
@@ -6,11 +6,13 @@ Each is an ordinary kernel that can also make its own arguments: `matmul.example
 from toolkit.kernels.algebra import batched_matmul, distances, matmul, matvec, syr2k, three_mm, transpose
 from toolkit.kernels.layers import column_sums, convolution, depthwise, row_sums, softmax
 from toolkit.kernels.physics import heat_3d, jacobi_2d, nbody
+from toolkit.kernels.pipelines import attention, blur, diffusion, layer_norm
 from toolkit.kernels.template import Template
 
 TEMPLATES: dict[str, Template] = {name: value for name, value in sorted(vars().items()) if isinstance(value, Template)}
 
 __all__ = [
-    "TEMPLATES", "batched_matmul", "column_sums", "convolution", "depthwise", "distances", "heat_3d", "jacobi_2d",
-    "matmul", "matvec", "nbody", "row_sums", "softmax", "syr2k", "three_mm", "transpose",
+    "TEMPLATES", "attention", "batched_matmul", "blur", "column_sums", "convolution", "depthwise", "diffusion",
+    "distances", "heat_3d", "jacobi_2d", "layer_norm", "matmul", "matvec", "nbody", "row_sums", "softmax", "syr2k",
+    "three_mm", "transpose",
 ]  # fmt: skip

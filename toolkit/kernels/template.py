@@ -47,6 +47,8 @@ class Template(Kernel):
         )
 
 
-def template(shapes: Callable[..., list[Any]], numpy: Callable[..., Any] | None = None) -> Callable[[Any], Template]:
+def template(
+    shapes: Callable[..., list[Any]], numpy: Callable[..., Any] | None = None, in_numpy: bool = False
+) -> Callable[[Any], Template]:
     """`shapes(**sizes)` gives a tuple for each array argument, and the value of each scalar."""
-    return lambda function: Template(function, shapes, numpy)
+    return lambda function: Template(function, shapes, function if in_numpy else numpy)

@@ -1,56 +1,148 @@
-"""Says, line by line, what was scheduled, what was refused, and what the user could change."""
+"""Says, line by line, what became a loop, what was fused, what was refused, and what the user could change."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from toolkit.loops.analysis import legality
 from toolkit.loops.program import Program
 from toolkit.loops.rewrites.nests import Nest
-from toolkit.loops.tree import Load, Loop, Op, Refusal, accesses, carried, expressions, spelled, walk
+from toolkit.loops.rewrites.passes import FORMS
+from toolkit.loops.sites import Site
+from toolkit.loops.tree import (
+    Load,
+    Loop,
+    Op,
+    Refusal,
+    accesses,
+    carried,
+    declared,
+    evaluated,
+    expressions,
+    spelled,
+    subexpressions,
+    walk,
+)
+
+Note = tuple[int, str]
 
 
 def explain(program: Program) -> str:
-    notes = [note for site in program.sites for nest in site.nests for note in about(nest, site.loop)]
-    if program.strict_line:
-        notes.append((program.strict_line, "floats decide an integer here, so none is fused or reordered."))
-    scheduled = [site.node.lineno for site in program.sites]
-    for line, refusal in program.refusals.items():
-        loop = next(n for n in ast.walk(program.tree) if isinstance(n, ast.For | ast.While) and n.lineno == line)
-        instead = any(line < inner <= (loop.end_lineno or line) for inner in scheduled)
-        outcome = f"The loop on line {line} keeps its order" + ("; loops inside it are scheduled." if instead else ".")
-        notes.append((refusal.line, f"{refusal.reason}. {outcome}"))
-    lines = [f"Line {n}, `{program.source.lines.get(n, '')}`: {text}" for n, text in sorted(dict.fromkeys(notes))]
-    if program.leaves_loops:
-        lines.append("What is not scheduled gets LLVM's own knobs: vector width, interleaving and unrolling.")
+    notes = [note for site in program.sites for note in about_site(site)]
+    notes += [note for node, refusal in program.refusals.items() for note in about_refusal(program, node, refusal)]
+    lines = [
+        f"Line {n}, `{program.source.lines.get(n, '')}`: {text}"
+        for n, text in sorted(dict.fromkeys(notes), key=lambda note: note[0])
+    ]
+    if program.refused:
+        lines.insert(
+            0,
+            "numba refuses this function, so its results are NumPy's, and Python runs what is not scheduled. "
+            + program.refused,
+        )
+    if len(program.forms) > 1:
+        lines.append("The search also chooses a form for the program, by the knob `form`:")
+        lines += [f"  {form.name}: {form.description}" for form in FORMS if form.name in program.forms]
+    if program.hints:
+        lines.append(f"The loops that are not scheduled get LLVM's own knobs: {listed(program.hints)}.")
     return "\n".join(lines)
 
 
-def about(nest: Nest, written: Loop) -> Iterator[tuple[int, str]]:
+def listed(words: Iterable[object]) -> str:
+    *others, last = map(str, words)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def about_refusal(program: Program, node: ast.stmt, refusal: Refusal) -> Iterator[Note]:
+    within = set(ast.walk(node))
+    if isinstance(node, ast.For | ast.While):
+        if not any(node in ast.walk(outer) for site in program.sites for outer in site.nodes):
+            inner = any(site.nodes[0] in within for site in program.sites)
+            outcome = f"The loop on line {node.lineno} keeps its order" + "; loops inside it are scheduled" * inner
+            yield refusal.line, f"{refusal.reason}. {outcome}."
+    elif any(isinstance(part, ast.Call | ast.BinOp) for part in within) and not any(
+        node in ast.walk(loop) for loop in program.hinted_loops
+    ):
+        yield refusal.line, f"{refusal.reason}, so that is left to {'NumPy' if program.refused else 'numba'}."
+
+
+def about_site(site: Site) -> Iterator[Note]:
+    if site.whole_arrays:
+        yield from about_fusion(site)
+    if site.checks:
+        yield site.checks[-1].what.line, "whether this raises is tested first; if so, the code runs as written."  # type: ignore[union-attr]
+    if site.counters:
+        yield (
+            site.line,
+            "each step needs its neighbours' results, so the steps run along diagonals, which are independent.",
+        )
+    for nest in site.nests:
+        yield from about_nest(nest, site.loop)
+
+
+def about_fusion(site: Site) -> Iterator[Note]:
+    for nest in site.pieces:
+        lines = sorted({statement.line for statement, _ in walk(nest.body)})
+        loops = [loop.var for loop in nest.band] + [level[0].var for level in nest.levels]
+        if loops:
+            what = f"lines {listed(lines)} are fused into" if len(lines) > 1 else "this becomes"
+            order = ", which keep their order" * (not nest.scheduled)
+            yield lines[0], f"{what} one nest of loops over {listed(loops)}{order}."
+    left = declared(site.body)
+    returned = {name for result in site.results.values() for name in result.needs}
+    for name, array in declared(site.stages[0][1]).items():
+        if name in site.arrays and name not in returned:
+            yield array.line, f"the temporary {site.shown(name)} is stored whole."
+        elif name in left and name not in site.arrays:
+            yield array.line, f"only a part of the temporary {site.shown(name)} is kept, in a buffer that is made once."
+        elif name not in left and name in site.named:
+            yield (
+                array.line,
+                f"the temporary {site.shown(name)} is never stored: each cell is computed where it is used.",
+            )
+
+
+def about_nest(nest: Nest, written: Loop | None) -> Iterator[Note]:
     if names := [loop.var for loop in nest.band]:
         subject = f"loops {', '.join(names)} are" if len(names) > 1 else f"the steps of loop {names[0]} are"
         yield nest.line, f"{subject} independent: free to be reordered, tiled, vectorised and shared among threads."
     if nest.within:
         yield nest.line, f"triangular, so tiles run where `{spelled(nest.within)}` holds, with the rest masked."
     for loop in (loop for level in nest.levels for loop in level):
-        try:
-            combined = nest.lane_reductions(loop)
-            what = " and ".join(f"the {how} {name.removesuffix('_cell')}" for name, how in combined.items())
-            tiles = ", or tiled" * (nest.sections is not None and loop is nest.sections[1])
-            yield loop.line, f"loop {loop.var} {f'computes {what}, and ' * bool(what)}can be vectorised{tiles}."
-        except Refusal as refusal:
-            yield refusal.line, f"{refusal.reason}, so loop {loop.var} is not vectorised."
-        yield from widened(loop)
+        yield from about_loop(nest, loop)
     for access in nest.accesses:
-        if access.cell.masked:
-            shown = spelled(Load(access.cell.kind, access.cell.array, access.cell.indices))
+        shown = spelled(Load(access.cell.kind, access.cell.array, access.cell.indices))
+        if access.combine:
+            yield access.line, f"the data choose the cell {shown}, so it is updated by one lane after another."
+        elif access.cell.masked:
             yield access.line, f"{shown} may wrap around or depends on the data, so it is loaded with more care."
-    if not nest.band and (reason := legality.dependence(written, list(accesses((written,))))):
+    for statement, _ in walk(nest.body):
+        if any(getattr(part, "op", "") == "strict" for expr in evaluated(statement) for part in subexpressions(expr)):
+            yield statement.line, "these floats decide an integer, so they are computed exactly as written."
+    plain = written and not nest.band and not any(access.combine for access in nest.accesses)
+    if written and plain and (reason := legality.dependence(written, list(accesses((written,))))):
         yield reason.line, f"{reason.reason}, so it is kept in a register as a reduction."
 
 
-def widened(loop: Loop) -> Iterator[tuple[int, str]]:
+def about_loop(nest: Nest, loop: Loop) -> Iterator[Note]:
+    if loop.going:
+        yield (
+            loop.line,
+            "the data decide when this loop ends, so each lane has a mask, and it runs until no lane is left.",
+        )
+        return
+    try:
+        combined = {name: how for name, how in nest.lane_reductions(loop).items() if not how.startswith("with ")}
+        what = " and ".join(f"the {how} {name.removesuffix('_cell')}" for name, how in combined.items())
+        tiles = ", or tiled" * (nest.sections is not None and loop is nest.sections[1])
+        yield loop.line, f"loop {loop.var} {f'computes {what}, and ' * bool(what)}can be vectorised{tiles}."
+    except Refusal as refusal:
+        yield refusal.line, f"{refusal.reason}, so loop {loop.var} is not vectorised."
+    yield from widened(loop)
+
+
+def widened(loop: Loop) -> Iterator[Note]:
     """A float64 total over float32 data is kept as written, though it halves the lanes."""
     widens = any(
         isinstance(part, Op) and part.op == "cast" and (part.kind, part.operands[0].kind) == ("float64", "float32")

@@ -5,27 +5,32 @@ from __future__ import annotations
 import ast
 import contextlib
 import ctypes
+import functools
 import hashlib
 import importlib.abc
 import importlib.machinery
 import inspect
 import linecache
+import platform
 import sys
 import types
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
+from llvmlite import ir
 
-from toolkit.loops.runtime.internals import RunsAsWritten, cache_on_disk, compiling, declared
+from toolkit.loops.runtime.internals import RunsAsWritten, cache_on_disk, compiling, declared, library_of
 from toolkit.loops.runtime.linking import caller, compile_nest
 from toolkit.loops.runtime.lowering import signature_of
 from toolkit.loops.runtime.values import LONG
 
 UNFROZEN = "# This kernel may also need modules of your own, which can change, so its code is not cached."
 PREFIX = "looplab_kernel_"
-SLOTS = (ctypes.c_void_p * 512)()
+MOST_NESTS = 4096
+SLOTS = (ctypes.c_void_p * MOST_NESTS)()
+TICKS = (ctypes.c_int64 * (MOST_NESTS + 1))()  # spent in each slot; they are counted while the last is not zero
 HELD: dict[str, Any] = {}  # by token, the values that generated modules use but do not spell out
 MODULES: dict[tuple[str, bool], Any] = {}
 
@@ -114,11 +119,56 @@ def slot(number: int, header: str) -> Any:
     """Calls whichever nest `fill` last put in this slot, so that numba compiles the code around it only once."""
     tree = function_tree(header)
 
-    def locate(context: Any, builder: Any) -> Any:
-        address = ctypes.addressof(SLOTS) + number * ctypes.sizeof(ctypes.c_void_p)
-        return builder.load(builder.inttoptr(LONG(address), signature_of(tree).as_pointer().as_pointer()))
+    def call(context: Any, builder: Any, arguments: Sequence[Any]) -> Any:
+        def cell(table: Any, place: int, kind: Any) -> Any:
+            return builder.inttoptr(LONG(ctypes.addressof(table) + 8 * place), kind.as_pointer())
 
-    return caller(tree, locate)
+        def count(sign: str) -> None:
+            """A call counts for one tick at least, however coarse the clock is."""
+            with builder.if_then(
+                builder.icmp_unsigned("!=", builder.load(cell(TICKS, MOST_NESTS, LONG)), LONG(0)), False
+            ):
+                builder.atomic_rmw(
+                    sign, cell(TICKS, number, LONG), builder.add(ticks(builder), LONG(int(sign == "add"))), "monotonic"
+                )
+
+        count("sub")
+        succeeded = builder.call(builder.load(cell(SLOTS, number, signature_of(tree).as_pointer())), arguments)
+        count("add")
+        return succeeded
+
+    return caller(tree, call)
+
+
+def ticks(builder: Any) -> Any:
+    """The processor's own clock, which takes a few nanoseconds to read."""
+    reading = ir.FunctionType(LONG, [])
+    if platform.machine().lower() in ("arm64", "aarch64"):  # its cycle counter is closed to programs
+        return builder.asm(reading, "mrs $0, cntvct_el0", "=r", [], True)
+    return builder.call(builder.module.declare_intrinsic("llvm.readcyclecounter", fnty=reading), [])
+
+
+@functools.cache
+def clock() -> Any:
+    def write(module: Any) -> None:
+        builder = ir.IRBuilder(ir.Function(module, ir.FunctionType(LONG, []), "looplab_ticks").append_basic_block())
+        builder.ret(ticks(builder))
+
+    library = library_of("looplab_ticks", write)
+    function = ctypes.CFUNCTYPE(ctypes.c_int64)(library.get_pointer_to_function("looplab_ticks"))
+    vars(function)["library"] = library
+    return function
+
+
+def shares_of(call: Callable[[], Any], count: int) -> list[float]:
+    """The share of one call's time that is spent in each slot. Where threads share a nest, their times add up."""
+    read, TICKS[:count], TICKS[MOST_NESTS] = clock(), [0] * count, 1
+    began = read()
+    try:
+        call()
+    finally:
+        whole, TICKS[MOST_NESTS] = read() - began, 0
+    return [spent / max(whole, sum(TICKS[:count]), 1) for spent in TICKS[:count]]
 
 
 class CompiledNest:

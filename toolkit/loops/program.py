@@ -1,53 +1,52 @@
-"""A function for given argument types: the nests that were found in it, and why other loops were refused."""
+"""A function for given argument types: the sites that were found in it, and why other statements were refused."""
 
 from __future__ import annotations
 
 import ast
+import copy
+import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numba
+import numpy as np
 
 from toolkit.core.errors import LooplabError
-from toolkit.loops.analysis.legality import rounds_to_integers
+from toolkit.loops.analysis.guards import fault
+from toolkit.loops.analysis.legality import Recurrence
+from toolkit.loops.finding import Finder
 from toolkit.loops.loading import load_module
+from toolkit.loops.reading.building import Rules, seen_inputs
 from toolkit.loops.reading.capture import Source, without_knobs
 from toolkit.loops.reading.frozen import refuse_changed
-from toolkit.loops.reading.inference import infer, short_error, variable_types
+from toolkit.loops.reading.inference import (
+    Types,
+    infer,
+    key_of,
+    local_names,
+    short_error,
+    targets,
+    uses,
+    variable_types,
+)
 from toolkit.loops.reading.liveness import Liveness
-from toolkit.loops.reading.observe import ObservedSizes, observe
-from toolkit.loops.reading.reader import Reader
-from toolkit.loops.rewrites.nests import Nest, nests_of, with_masked_loads
+from toolkit.loops.reading.observe import Seen, Visits, observe
+from toolkit.loops.reading.preparing import prepared
+from toolkit.loops.reading.scopes import Function
+from toolkit.loops.rewrites.passes import FORMS
+from toolkit.loops.runtime import internals
 from toolkit.loops.runtime.linking import type_names
-from toolkit.loops.runtime.values import SUMS, size_of
-from toolkit.loops.schedules.summary import NestSummary, summarise
-from toolkit.loops.tree import Affine, Loop, Names, Refusal, Var, assigned, exposed, expressions, subexpressions, walk
+from toolkit.loops.runtime.values import SUMS
+from toolkit.loops.schedules.summary import NestSummary
+from toolkit.loops.sites import Site
+from toolkit.loops.tree import Names, Refusal
 
 MAX_STATEMENTS = 400
 LIBERTIES = ("contract", "nnan", "ninf", "nsz", "arcp", "afn")
 
 
-@dataclass
-class Site:
-    """One `for` statement of the function, and the nests that can stand in for it."""
-
-    node: ast.For
-    loop: Loop
-    nests: list[Nest]
-    inputs: dict[str, str]
-    prelude: dict[str, str]
-    observed: ObservedSizes = field(default_factory=ObservedSizes)
-    fixed: dict[str, int] = field(default_factory=dict)  # the sizes that the specialised code takes as constants
-
-    @property
-    def summaries(self) -> list[NestSummary]:
-        itemsizes = {name: size_of(kind.partition("[")[0]) for name, kind in self.inputs.items()}
-        sizes = dict(self.observed.values)
-        for name, kind in self.inputs.items():
-            if kind.endswith("[::1, :]"):
-                sizes = {f"{name}.strides[0]": itemsizes[name], f"{name}.strides[1]": 256 * itemsizes[name]} | sizes
-        return [summarise(nest, itemsizes, sizes, self.observed.calls) for nest in self.nests]
+class Uncompilable(LooplabError, numba.TypingError):
+    """numba refuses the function, and nothing in it can be read by NumPy's rules either."""
 
 
 def float_flags(exact: bool, fastmath: Any) -> tuple[str, ...]:
@@ -56,15 +55,11 @@ def float_flags(exact: bool, fastmath: Any) -> tuple[str, ...]:
     return () if exact else (SUMS, *(flag for flag in LIBERTIES if flag in asked))
 
 
-def is_prange(node: ast.stmt, namespace: Mapping[str, Any]) -> bool:
-    called = ast.unparse(node.iter.func) if isinstance(node, ast.For) and isinstance(node.iter, ast.Call) else ""
-    return called.endswith(".prange") or namespace.get(called) is numba.prange
-
-
 class Program:
-    """`arguments`, if given, are examples from which the nests' sizes are learned; they may be changed.
+    """`arguments`, if given, are examples from which the sizes are learned; they may be changed.
 
-    `knobs` lists the user's own: each with its value in the function as written, and then those to try.
+    `knobs` lists the user's own: each with its value in the function as written, and then those to try. `forms` holds
+    the sites under each form that differs from those before it, and `sites` those of the first.
     """
 
     def __init__(
@@ -80,129 +75,145 @@ class Program:
         self.source, self.options, self.knobs = source, dict(options), dict(knobs or {})
         self.types = type_names(argument_types)
         self.exact, self.flags = exact, float_flags(exact, options.get("fastmath"))
-        self.strict_line: int | None = None  # where floats decide integers, so that they must stay as written
-        self.names = Names(source.taken)
-        self.sites: list[Site] = []
-        self.refusals: dict[int, Refusal] = {}  # by the line of the loop that was left as written
         self.namespace: dict[str, Any] = vars(load_module(source.preamble))
         for helper in source.compiled:
             refuse_changed(helper)
         firsts = [values[0] for values in self.knobs.values()]
-        self.tree = without_knobs(source.tree, self.knobs, as_parameters=True)
-        self.liveness = Liveness(self.tree)
-        self.variable_types = self.typed([*argument_types, *map(numba.typeof, firsts)])
-        self.find(self.tree.body)
-        if self.flags and (line := rounds_to_integers([site.loop for site in self.sites])):
-            self.flags, self.strict_line, self.sites, self.refusals = (), line, [], {}
-            self.find(self.tree.body)
-        observations = {}
-        if arguments is not None and self.sites:
-            observations = self.observed(arguments)
-        self.sites = [
-            site for site in self.sites if self.settled(site, observations.get(site.node.lineno, ObservedSizes()))
-        ]
-        self.summaries = [found for site in self.sites for found in site.summaries]
+        self.refused = ""  # why numba cannot compile the function, in which case NumPy runs it
+        self.prepare()
+        found = self.typed([*argument_types, *map(numba.typeof, firsts)], arguments is not None)
+        self.visits = {} if arguments is None else self.observed(arguments)
+        self.variable_types, weak = (
+            observed_types(self.tree, self.visits) if self.refused else (found, frozenset[int]())
+        )
+        self.forms: dict[str, list[Site]] = {FORMS[0].name: []}
+        self.refusals: dict[ast.stmt, Refusal] = {}
+        self.exact_names: set[str] = set()  # the variables and arrays whose floats decide an integer
+        if isinstance(self.variable_types, Refusal):
+            self.refusals = {node: self.variable_types for node in self.tree.body if isinstance(node, ast.For)}
+        else:
+            forced = self.options.get("locals", {})
+            self.find(Function(self.variable_types, Liveness(self.tree), self.namespace, source.helpers, forced, weak))
+        self.form = FORMS[0].name
+        if self.refused and not self.sites:
+            raise self.uncompilable()
 
-    def observed(self, arguments: Sequence[Any], notice: Any = None) -> dict[int, ObservedSizes]:
-        """The sizes at each site, by its line. `notice` is called with that line and the site's inputs."""
-        wanted = {site.node.lineno: (site.prelude, list(site.inputs)) for site in self.sites}
+    def prepare(self) -> None:
+        """Only a helper that runs under the same rules as the function takes the place of its call."""
+        source, self.names = self.source, Names(self.source.taken)
+
+        def follows(name: str) -> bool:
+            value = self.namespace[name]
+            if numba.extending.is_jitted(value):
+                return not (self.refused or name in source.kernels or value.locals or internals.declared(value))
+            return bool(self.refused) != (name not in source.plain)
+
+        helpers = {name: tree for name, tree in source.helpers.items() if follows(name)}
+        self.prepared = prepared(source.tree, helpers, self.namespace, self.names)
+        self.tree = without_knobs(self.prepared, self.knobs, as_parameters=True)
+
+    def observed(self, arguments: Sequence[Any]) -> dict[int, Visits]:
         firsts = [values[0] for values in self.knobs.values()]
-        return observe(self.tree, self.source.preamble, wanted, [*arguments, *firsts], notice)
+        return observe(self.tree, self.source.preamble, [*arguments, *firsts], compiled=bool(self.refused))
 
-    def typed(self, argument_types: Sequence[Any]) -> dict[Any, Any] | Refusal:
-        """Each variable's type at each use, or why no loop of this function can be read."""
-        line, given = self.tree.lineno, (self.tree, self.namespace, argument_types)
+    def typed(self, argument_types: Sequence[Any], observable: bool) -> Types | Refusal:
+        """Each variable's type at each use, or why nothing in this function can be read."""
         options = {"locals": self.options["locals"]} if "locals" in self.options else {}
-        if sum(isinstance(node, ast.stmt) for node in ast.walk(self.tree)) > MAX_STATEMENTS:
+        if sum(isinstance(node, ast.stmt) for node in ast.walk(self.source.tree)) > MAX_STATEMENTS:
             reason = f"the function has over {MAX_STATEMENTS} statements; move its hot loops into one of their own"
         elif any(len(set(map(numba.typeof, values))) > 1 for values in self.knobs.values()):
             reason = "one of your knobs has values of several types; give them one"
-        elif options:
-            reason = "`locals=` overrides the variables' types; cast their values instead"
         else:
             try:
-                return variable_types(*given, everywhere=False)
+                return variable_types(self.tree, self.namespace, argument_types, **options)
             except Exception:  # the probes can get in the way of a constant that numba needs
                 reason = "the types of its variables could not be learned"
+        self.prepared = copy.deepcopy(self.source.tree)
+        self.tree = without_knobs(self.prepared, self.knobs, as_parameters=True)
         try:
-            infer(*given, **options)
+            infer(self.tree, self.namespace, argument_types, **options)
         except Exception as error:
-            raise LooplabError(
-                f"numba cannot compile {self.source.name}({', '.join(self.types)}). "
-                f"{short_error(error, self.source.lines)} Mend the function, or pass the arguments it is written for."
-            ) from None
-        return Refusal(line, reason)
+            self.refused = short_error(error, self.source.lines)
+            if not observable or self.source.signatures or self.tree.args.vararg:
+                raise self.uncompilable() from None
+            self.source = dataclasses.replace(self.source, by_numpy=True)
+            self.prepare()
+        return Refusal(self.tree.lineno, reason)
 
-    def find(self, body: Sequence[ast.AST], shared: frozenset[str] = frozenset()) -> None:
-        """Take each outermost loop that can be scheduled; look inside those that cannot.
+    def uncompilable(self) -> Uncompilable:
+        first = min(getattr(self, "refusals", {}).values(), key=lambda refusal: refusal.line, default=None)
+        ours = f" Nor can Looplab read line {first.line}: {first.reason}." if first else ""
+        return Uncompilable(
+            f"numba cannot compile {self.source.name}({', '.join(self.types)}). {self.refused}{ours} Move that line "
+            "out of the kernel, write it with loops or simpler NumPy, or pass the arguments it is written for."
+        )
 
-        `shared` names what a parallel loop around them carries. numba must see those sums as they are written.
-        """
-        for node in body:
-            if isinstance(node, ast.For):
-                try:
-                    self.sites.append(self.site(node, shared))
-                    continue
-                except Refusal as refusal:
-                    self.refusals[node.lineno] = refusal
-            if isinstance(node, ast.While):
-                self.refusals[node.lineno] = Refusal(node.lineno, "a `while` loop has no known length")
-            if isinstance(node, ast.For | ast.While | ast.If):
-                parallel = self.options.get("parallel") and is_prange(node, self.namespace)
-                self.find(node.body + node.orelse, shared | (self.liveness.at[node] if parallel else set()))
+    def find(self, function: Function) -> None:
+        rules = Rules(self.flags, bool(self.refused), self.options.get("error_model") == "python")
+        finder = Finder(function, self.tree, rules, self.options, self.visits, self.names, self.source.numba)
+        self.forms[FORMS[0].name], self.refusals = finder.find(FORMS[0])
+        self.exact_names = finder.exact
+        known = [signature(self.forms[FORMS[0].name])]
+        for form in FORMS[1:] if self.visits else ():
+            sites = finder.find(form)[0] if finder.may_differ(form, self.forms[FORMS[0].name]) else []
+            if sites and signature(sites) not in known:
+                known.append(signature(sites))
+                self.forms[form.name] = sites
+        for site in (site for sites in self.forms.values() for site in sites):
+            site.specialises = not self.knobs  # with knobs of the user's, any size may follow from them
+            self.names.taken |= site.names.taken
 
-    def site(self, node: ast.For, shared: frozenset[str]) -> Site:
-        if isinstance(self.variable_types, Refusal):
-            raise self.variable_types
-        names, live = Names(self.names.taken), self.liveness.after[node]
-        reader = Reader(self.namespace, self.source.helpers, names, self.options.get("error_model") == "python")
-        loop = reader.read(node, self.variable_types, self.liveness.at[node])
-        outlives = {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)} & live
-        if unread := outlives - set(assigned((loop,))):
-            raise Refusal(node.lineno, f"the last value of {min(unread)} is used after the loop")
-        nests = nests_of(loop, live, self.flags, names)
-        if summed := shared & {name for nest in nests for name in nest.results}:
-            raise Refusal(node.lineno, f"the threads of the prange around it share {min(summed)}; use a local total")
-        kinds = {part.name: part.kind for part in expressions((loop,)) if isinstance(part, Var)}
-        incoming = {name: kinds[name] for name in sorted(exposed((loop,))) if name not in reader.inputs}
-        if stray := set(incoming) - self.liveness.at[node]:
-            raise Refusal(node.lineno, f"{min(stray)} may be read before it is assigned")
-        if not any(nest.accesses or nest.results for nest in nests):
-            raise Refusal(node.lineno, "it has no effect")
-        self.names = names
-        return Site(node, loop, nests, reader.inputs | incoming, reader.prelude)
+    def under(self, form: str) -> Program:
+        """The same program, with the sites of one of its forms."""
+        other = copy.copy(self)
+        other.form = form
+        return other
 
-    def settled(self, site: Site, observed: ObservedSizes) -> bool:
-        """Finish a site now that its sizes are known, or refuse it."""
-        try:
-            site.nests = [with_masked_loads(nest, observed.values or None) for nest in site.nests]
-            masked = [access for nest in site.nests for access in nest.accesses if access.cell.masked]
-            if masked and self.options.get("boundscheck"):
-                raise Refusal(masked[0].line, "boundscheck=True may raise here, so the loop keeps its order")
-        except Refusal as refusal:
-            self.refusals[site.node.lineno] = refusal
-            return False
-        loops = [s for s, _ in walk((site.loop,)) if isinstance(s, Loop)]
-        indices = [
-            part for nest in site.nests for a in nest.accesses for i in a.cell.indices for part in subexpressions(i)
-        ]
-        sizes = {name for loop in loops for name in loop.bound_names}
-        sizes |= {name for part in indices if isinstance(part, Affine) for name in part.names}
-        site.observed = observed
-        # With knobs of the user's, any size may follow from them.
-        site.fixed = {} if self.knobs else {n: v for n, v in observed.fixed.items() if n in sizes or "[" in n}
-        return True
+    @property
+    def sites(self) -> list[Site]:
+        return self.forms[self.form]
+
+    @property
+    def summaries(self) -> list[NestSummary]:
+        return [summary for site in self.sites for summary in site.summaries]
+
+    @property
+    def other_forms(self) -> dict[str, list[NestSummary]]:
+        return {form: self.under(form).summaries for form in list(self.forms)[1:]}
+
+    @property
+    def hinted_loops(self) -> list[ast.stmt]:
+        """The innermost loops that run as written, and hold no site."""
+        loops = [node for node in self.refusals if isinstance(node, ast.For | ast.While)]
+        innermost = [n for n in loops if sum(isinstance(inner, ast.For | ast.While) for inner in ast.walk(n)) == 1]
+        within = {node for site in self.sites if site.whole_arrays for node in site.nodes}
+        return [loop for loop in innermost if not within & set(ast.walk(loop))]
 
     @property
     def leaves_loops(self) -> bool:
         """Whether LLVM's own knobs have something to work on: an innermost loop as written, or no nest at all."""
-        loops = [node for node in ast.walk(self.tree) if isinstance(node, ast.For | ast.While)]
-        innermost = [n for n in loops if sum(isinstance(inner, ast.For | ast.While) for inner in ast.walk(n)) == 1]
-        return not self.sites or any(node.lineno in self.refusals for node in innermost)
+        return not self.sites or bool(self.hinted_loops)
+
+    def faults(self, arguments: Sequence[Any]) -> dict[int, str]:
+        """By site, counted from zero, why it would run as written for these arguments, which may be changed."""
+        visits, found = self.observed(arguments), {}
+        for number, site in enumerate(self.sites):
+            runs = visits.get(key_of(site.nodes[0]), Visits()).variables
+            if runs and all(reasons := [fault(site, seen_inputs(site.sights, run)) for run in runs]):
+                found[number] = reasons[0]
+        return found
 
     @property
-    def takes_hints(self) -> bool:
-        return self.leaves_loops and not self.options.get("parallel")
+    def hints(self) -> tuple[str, ...]:
+        """Those of LLVM's knobs that can change the code. It vectorises no recurrence, and no loop that may end early."""
+        unread = isinstance(self.variable_types, Refusal)
+        loops = [node for node in ast.walk(self.tree) if isinstance(node, ast.For)] if unread else self.hinted_loops
+        if not loops or self.options.get("parallel") or self.refused:
+            return ()
+        exits = (ast.While, ast.Break, ast.Return, ast.Raise)
+        steady = [loop for loop in loops if not any(isinstance(node, exits) for node in ast.walk(loop))]
+        free = [loop for loop in steady if not isinstance(self.refusals.get(loop), Recurrence)]
+        return ("llvm_width", "llvm_interleave") * bool(free) + ("llvm_unroll",)
 
     @property
     def sizes(self) -> dict[str, float]:
@@ -215,3 +226,34 @@ class Program:
         """Arithmetic operations in one call, in the nests alone; zero if their sizes are not known."""
         known = all(site.observed.calls for site in self.sites)
         return sum(found.iterations * found.operations for found in self.summaries) * known
+
+
+def signature(sites: Sequence[Site]) -> list[Any]:
+    """Equal for forms that differ in their names only."""
+    return [(s.pattern, s.extents, s.operations, s.calls) for site in sites for s in site.summaries]
+
+
+def observed_types(tree: ast.FunctionDef, visits: Mapping[int, Visits]) -> tuple[Types, frozenset[int]]:
+    """The types that the variables had in Python, and the keys of those that held its own numbers."""
+
+    def type_of(value: Any) -> Any:
+        if isinstance(value, Seen):
+            return numba.types.Array(numba.from_dtype(value.dtype), len(value.shape), value.layout)
+        return (
+            numba.types.Tuple.from_types(list(map(type_of, value))) if isinstance(value, tuple) else numba.typeof(value)
+        )
+
+    def is_weak(value: Any) -> bool:
+        return all(map(is_weak, value)) if isinstance(value, tuple) else not isinstance(value, np.generic | Seen)
+
+    types, weak, local = Types(), set(), local_names(tree)
+    for statement in (node for node in ast.walk(tree) if isinstance(node, ast.stmt)):
+        for key, names in ((key_of(statement), uses(statement)), (-key_of(statement), targets(statement))):
+            variables = visits[key].variables[-1] if key in visits and visits[key].variables else {}
+            for name in (name for name in names if name.id in local):
+                try:
+                    types[key_of(name)] = type_of(variables[name.id])
+                    weak |= {key_of(name)} if is_weak(variables[name.id]) else set()
+                except Exception:  # it was not reached, or numba has no type for it
+                    types[key_of(name)] = numba.types.pyobject
+    return types, frozenset(weak)

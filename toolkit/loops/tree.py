@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache, reduce
+from typing import Any
 
 
 class Refusal(Exception):
@@ -25,6 +27,17 @@ class Names:
             name += "_"
         self.taken.add(name)
         return name
+
+    def runtime(self, word: str) -> str:
+        """The name under which generated code has one of the runtime's functions."""
+        return next((name for name in (word, f"{word}_") if name not in self.taken), f"_looplab_{word}")
+
+    def numbered(self, name: str) -> str:
+        """`name`, or else `name2`, `name3` and so on."""
+        stem = name.rstrip("0123456789")
+        while name in self.taken:
+            name = f"{stem}{int(name[len(stem) :] or 1) + 1}"
+        return self.fresh(name)
 
 
 def wrapped(number: int) -> int:
@@ -48,21 +61,33 @@ class Affine:
     def names(self) -> set[str]:
         return {name for name, _ in self.terms}
 
+    @property
+    def constant(self) -> int | None:
+        return None if self.terms else self.offset
+
     def __getitem__(self, name: str) -> int:
         return dict(self.terms).get(name, 0)
 
     def __add__(self, other: Affine | int) -> Affine:
-        other = Affine((), other) if isinstance(other, int) else other
-        terms = ((name, wrapped(self[name] + other[name])) for name in sorted(self.names | other.names))
-        return Affine(tuple(term for term in terms if term[1]), wrapped(self.offset + other.offset))
+        if isinstance(other, int):
+            return Affine(self.terms, wrapped(self.offset + other))
+        terms = self.terms or other.terms
+        if self.terms and other.terms:
+            sums = dict(self.terms)
+            sums.update((name, wrapped(sums.get(name, 0) + factor)) for name, factor in other.terms)
+            terms = tuple(sorted(term for term in sums.items() if term[1]))
+        return Affine(terms, wrapped(self.offset + other.offset))
 
     def __mul__(self, factor: int) -> Affine:
-        return Affine(tuple((name, c * factor) for name, c in self.terms), self.offset * factor) + 0
+        terms = sorted((name, wrapped(c * factor)) for name, c in self.terms)
+        return Affine(tuple(term for term in terms if term[1]), wrapped(self.offset * factor))
 
     def __sub__(self, other: Affine | int) -> Affine:
         return self + other * -1
 
     def given(self, values: Mapping[str, Affine | int]) -> Affine:
+        if not any(name in values for name, _ in self.terms):
+            return self
         total = Affine((), self.offset)
         for name, coefficient in self.terms:
             total += values.get(name, Affine.of(name)) * coefficient
@@ -109,6 +134,8 @@ class Op:
 
 
 Expr = Affine | Const | Var | Load | Op
+TRUE, FALSE = Const("bool", "True"), Const("bool", "False")
+ENDLESS = Affine((), 2**62)  # where a `while` loop stops
 
 
 @dataclass(frozen=True)
@@ -120,8 +147,21 @@ class Assign:
 
 @dataclass(frozen=True)
 class Store:
+    """With `combine`, which is "sum", "min" or "max", the value is joined to what the cell holds."""
+
     target: Load
     value: Expr
+    line: int = field(compare=False)
+    combine: str = ""
+
+
+@dataclass(frozen=True)
+class Local:
+    """Makes an array that lasts to the end of its block. Inside a loop, each step has one of its own."""
+
+    name: str
+    kind: str
+    shape: tuple[Affine, ...]
     line: int = field(compare=False)
 
 
@@ -135,21 +175,27 @@ class If:
 
 @dataclass(frozen=True)
 class Loop:
-    """A loop with a step of one; the reader folds any other step into the indices."""
+    """A loop with a step of one; the reader folds any other step into the indices.
+
+    Once the flag `going` is false, the body does nothing, so the loop may end. Where the data decide the number of
+    steps, `stop` names a variable.
+    """
 
     var: str
     start: Affine
     stop: Affine
     body: Body
     line: int = field(compare=False)
+    going: Var | None = None
 
     @property
     def bound_names(self) -> set[str]:
         return self.start.names | self.stop.names
 
 
-Statement = Assign | Store | If | Loop
+Statement = Assign | Store | If | Loop | Local
 Body = tuple[Statement, ...]
+Spans = tuple[tuple[str, Affine, Affine], ...]  # loops, each as its variable, its start and its stop
 
 
 @dataclass(frozen=True)
@@ -161,8 +207,13 @@ class Access:
     loops: tuple[Loop, ...]
     conditional: bool
     line: int
+    combine: str = ""
 
-    @property
+    @cached_property
+    def spans(self) -> Spans:
+        return tuple((loop.var, loop.start, loop.stop) for loop in self.loops)
+
+    @cached_property
     def affine(self) -> tuple[Affine, ...] | None:
         indices = tuple(index for index in self.cell.indices if isinstance(index, Affine))
         return indices if len(indices) == len(self.cell.indices) else None
@@ -172,10 +223,13 @@ def operands(expr: Expr) -> tuple[Expr, ...]:
     return expr.operands if isinstance(expr, Op) else expr.indices if isinstance(expr, Load) else ()
 
 
-def subexpressions(expr: Expr) -> Iterator[Expr]:
-    yield expr
-    for operand in operands(expr):
-        yield from subexpressions(operand)
+def subexpressions(expr: Expr) -> tuple[Expr, ...]:
+    """An expression and all its parts. The passes ask again and again, so the answer stays with the expression."""
+    if not isinstance(expr, Op | Load):
+        return (expr,)
+    if (parts := vars(expr).get("parts")) is None:
+        parts = vars(expr)["parts"] = tuple(part for operand in operands(expr) for part in subexpressions(operand))
+    return (expr, *parts)
 
 
 def evaluated(statement: Statement) -> tuple[Expr, ...]:
@@ -185,11 +239,13 @@ def evaluated(statement: Statement) -> tuple[Expr, ...]:
             return (value,)
         case Store(target, value):
             return (value, *target.indices)
-    return (statement.start, statement.stop)
+        case Local():
+            return statement.shape
+    return (statement.start, statement.stop, *filter(None, [statement.going]))
 
 
 def inside(statement: Statement) -> Body:
-    return statement.body + getattr(statement, "orelse", ()) if isinstance(statement, Loop | If) else ()
+    return (*statement.body, *getattr(statement, "orelse", ())) if isinstance(statement, Loop | If) else ()
 
 
 def walk(body: Body, loops: tuple[Loop, ...] = ()) -> Iterator[tuple[Statement, tuple[Loop, ...]]]:
@@ -208,19 +264,23 @@ def accesses(body: Body, loops: tuple[Loop, ...] = (), conditional: bool = False
         if isinstance(expr, Load):
             yield Access(expr, False, loops, guarded, line)
         for position, operand in enumerate(operands(expr)):
-            yield from loads(operand, guarded or (position > 0 and getattr(expr, "op", "") == "select"), line)
+            if isinstance(operand, Op | Load):
+                yield from loads(operand, guarded or (position > 0 and getattr(expr, "op", "") == "select"), line)
 
     for statement in body:
         for expr in evaluated(statement):
             yield from loads(expr, conditional, statement.line)
         if isinstance(statement, Store):
-            yield Access(statement.target, True, loops, conditional, statement.line)
+            yield Access(statement.target, True, loops, conditional, statement.line, statement.combine)
         deeper = (*loops, statement) if isinstance(statement, Loop) else loops
         yield from accesses(inside(statement), deeper, conditional or isinstance(statement, If))
 
 
 def variables(exprs: Iterable[Expr]) -> set[str]:
-    return {part.name for expr in exprs for part in subexpressions(expr) if isinstance(part, Var)}
+    """The variables, loops and sizes that these expressions name."""
+    parts = [part for expr in exprs for part in subexpressions(expr)]
+    sizes = {name for part in parts if isinstance(part, Affine) for name, _ in part.terms}
+    return sizes | {part.name for part in parts if isinstance(part, Var)}
 
 
 def assigned(body: Body) -> dict[str, str]:
@@ -239,7 +299,7 @@ def exposed(body: Body) -> set[str]:
             elif isinstance(statement, If):
                 defined = scan(statement.body, defined) & scan(statement.orelse, defined)
             elif isinstance(statement, Loop):
-                scan(statement.body, defined)
+                scan(statement.body, defined | {statement.var})
         return defined
 
     found: set[str] = set()
@@ -253,40 +313,148 @@ def carried(body: Body) -> dict[str, str]:
     return {name: kind for name, kind in assigned(body).items() if name in early}
 
 
+def declared(body: Body) -> dict[str, Local]:
+    return {statement.name: statement for statement, _ in walk(body) if isinstance(statement, Local)}
+
+
+def written(body: Body) -> set[str]:
+    return {statement.target.array for statement, _ in walk(body) if isinstance(statement, Store)}
+
+
+def loaded(body: Body) -> set[str]:
+    return {part.array for part in expressions(body) if isinstance(part, Load)}
+
+
+def mentioned(body: Body) -> set[str]:
+    """Every variable, array, size and loop that a body names."""
+    read = variables(expr for statement, _ in walk(body) for expr in evaluated(statement))
+    return read | set(assigned(body)) | written(body) | loaded(body)
+
+
+def with_blocks(statement: Statement, change: Callable[[Body], Body]) -> Statement:
+    """The statement with `change` applied to each block directly inside it."""
+    if isinstance(statement, If):
+        return replace(statement, body=change(statement.body), orelse=change(statement.orelse))
+    return replace(statement, body=change(statement.body)) if isinstance(statement, Loop) else statement
+
+
+def kept_if(body: Body, wanted: Callable[[Statement], bool]) -> Body:
+    """The wanted statements at every depth, less the loops and `if`s that are left empty."""
+    found = [with_blocks(statement, lambda block: kept_if(block, wanted)) for statement in body if wanted(statement)]
+    return tuple(statement for statement in found if inside(statement) or not isinstance(statement, Loop | If))
+
+
+def changed(expr: Expr, change: Callable[[Expr], Expr | None]) -> Expr:
+    """Replace each part for which `change` gives one, from the outside in."""
+    if new := change(expr):
+        return new
+    if isinstance(expr, Load):
+        return replace(expr, indices=tuple(changed(index, change) for index in expr.indices))
+    return replace(expr, operands=tuple(changed(o, change) for o in expr.operands)) if isinstance(expr, Op) else expr
+
+
 def rewritten(body: Body, change: Callable[[Expr], Expr | None]) -> Body:
     """Replace each expression for which `change` gives one. A store whose target becomes a variable assigns it."""
 
-    def expr(old: Expr) -> Expr:
-        if new := change(old):
-            return new
-        if isinstance(old, Load):
-            return replace(old, indices=tuple(map(expr, old.indices)))
-        return replace(old, operands=tuple(map(expr, old.operands))) if isinstance(old, Op) else old
+    def expr(old: Any) -> Any:
+        return old and changed(old, change)
 
     def statement(old: Statement) -> Statement:
         match old:
             case Assign(name, value, line):
-                return Assign(name, expr(value), line)
-            case Store(target, value, line):
+                return Assign(expr(Var(value.kind, name)).name, expr(value), line)
+            case Store(target, value, line, combine):
                 new = expr(target)
-                assert isinstance(new, Var | Load)
-                return Assign(new.name, expr(value), line) if isinstance(new, Var) else Store(new, expr(value), line)
+                if isinstance(new, Load):
+                    return Store(new, expr(value), line, combine)
+                joined = Op(new.kind, combine.replace("sum", "+"), (new, expr(value))) if combine else expr(value)
+                return Assign(new.name, joined, line)
             case If(test, yes, no, line):
                 return If(expr(test), rewritten(yes, change), rewritten(no, change), line)
-        start, stop = expr(old.start), expr(old.stop)
-        assert isinstance(start, Affine) and isinstance(stop, Affine)
-        return Loop(old.var, start, stop, rewritten(old.body, change), old.line)
+            case Local():
+                return replace(old, shape=tuple(map(expr, old.shape)))
+        parts = {name: expr(getattr(old, name)) for name in ("start", "stop", "going")}
+        return replace(old, body=rewritten(old.body, change), **parts)
 
     return tuple(map(statement, body))
 
 
+def plus(a: Expr, b: Expr) -> Expr:
+    """The sum of two indices."""
+    if isinstance(a, Affine) and isinstance(b, Affine):
+        return a + b
+    return b if a == Affine() else a if b == Affine() else Op("int64", "+", (a, b))
+
+
+def times(index: Expr, factor: int) -> Expr:
+    if isinstance(index, Affine) or not factor:
+        return index * factor if isinstance(index, Affine) else Affine()
+    return index if factor == 1 else Op("int64", "*", (index, Affine((), factor)))
+
+
+def substituted(body: Body, values: Mapping[str, Expr]) -> Body:
+    """With these indices in place of the loops and sizes that they are named for."""
+
+    def change(expr: Expr) -> Expr | None:
+        if not isinstance(expr, Affine) or not any(name in values for name, _ in expr.terms):
+            return None
+        terms = [times(values[name], factor) for name, factor in expr.terms if name in values]
+        rest: Expr = expr.given(dict.fromkeys(values, 0))
+        return reduce(plus, terms, rest)
+
+    return rewritten(body, change)
+
+
+def renamed(body: Body, names: Mapping[str, str]) -> Body:
+    """With new names for some of its variables, loops and local arrays."""
+    sizes = {old: Affine.of(new) for old, new in names.items()}
+
+    def change(expr: Expr) -> Expr | None:
+        if isinstance(expr, Load) and expr.array in names:
+            return replace(expr, array=names[expr.array], indices=tuple(changed(i, change) for i in expr.indices))
+        if isinstance(expr, Var):
+            return Var(expr.kind, names.get(expr.name, expr.name))
+        if isinstance(expr, Affine):
+            return sum((sizes.get(n, Affine.of(n)) * factor for n, factor in expr.terms), Affine((), expr.offset))
+        return None
+
+    def heads(block: Body) -> Body:
+        return tuple(map(head, block))
+
+    def head(old: Statement) -> Statement:
+        if isinstance(old, Local):
+            return replace(old, name=names.get(old.name, old.name))
+        return with_blocks(replace(old, var=names.get(old.var, old.var)) if isinstance(old, Loop) else old, heads)
+
+    return heads(rewritten(body, change))
+
+
+def nested(loops: Iterable[Loop], body: Body) -> Body:
+    """A body inside these loops, the outermost first."""
+    for loop in reversed(tuple(loops)):
+        body = (replace(loop, body=body),)
+    return body
+
+
+def perfect(loop: Loop) -> list[Loop]:
+    """A loop, and those inside it with no statement beside them."""
+    chain = [loop]
+    while len(chain[-1].body) == 1 and isinstance(inner := chain[-1].body[0], Loop):
+        chain.append(inner)
+    return chain
+
+
 def extremes(index: Affine, loops: Iterable[Loop]) -> tuple[Affine, Affine]:
     """Bounds on an index over all iterations of these loops, in terms of what lies outside them."""
+    return extremes_over(index, tuple((loop.var, loop.start, loop.stop) for loop in loops))
+
+
+@lru_cache(maxsize=1 << 14)
+def extremes_over(index: Affine, spans: Spans) -> tuple[Affine, Affine]:
     low = high = index
-    for loop in reversed(tuple(loops)):
-        first, last = loop.start, loop.stop - 1
-        low = low.given({loop.var: first if low[loop.var] > 0 else last})
-        high = high.given({loop.var: last if high[loop.var] > 0 else first})
+    for var, first, stop in reversed(spans):
+        low = low.given({var: first if low[var] > 0 else stop - 1})
+        high = high.given({var: stop - 1 if high[var] > 0 else first})
     return low, high
 
 
@@ -313,7 +481,30 @@ def spelled(expr: Expr, instead: Mapping[Load, str] | None = None) -> str:
         case Op(_, "not" | "neg" | "~" as op, (only,)):
             return {"not": "not ", "neg": "-", "~": "~"}[op] + operand(only)
         case Op(kind, op, parts) if op.isalnum():
-            return f"{kind if op in ('cast', 'same') else op}({', '.join(spelled(part, instead) for part in parts)})"
+            function = kind if op in ("cast", "same", "own") else op
+            return f"{function}({', '.join(spelled(part, instead) for part in parts)})"
         case Op(_, op, parts):
             return f" {op} ".join(map(operand, parts))
     return str(expr)
+
+
+def printed(body: Body, depth: int = 0) -> str:
+    """A tree as indented Python."""
+    lines = []
+    for statement in body:
+        match statement:
+            case Assign(name, value):
+                text = f"{name} = {spelled(value)}"
+            case Store(target, value, _, combine):
+                shown = f"{combine}({spelled(target)}, {spelled(value)})" if combine else spelled(value)
+                text = f"{spelled(target)} = {shown}".replace(" = sum(", " = add(", 1)
+            case Local(name, kind, shape):
+                text = f"{name} = empty({', '.join(map(str, shape))}, {kind})"
+            case If(test, yes, no):
+                text = f"if {spelled(test)}:\n{printed(yes, depth + 1)}"
+                text += f"\n{'    ' * depth}else:\n{printed(no, depth + 1)}" * bool(no)
+            case Loop(var, start, stop, inner, _, going):
+                header = f"while {going.name}" if going and stop == ENDLESS else f"for {var} in range({start}, {stop})"
+                text = f"{header}:\n{printed(inner, depth + 1)}"
+        lines.append("    " * depth + text)
+    return "\n".join(lines or ["    " * depth + "pass"])

@@ -11,7 +11,7 @@ from typing import Any
 
 import numba
 
-from toolkit.loops.loading import HELD, CompiledNest, compiled, fill
+from toolkit.loops.loading import HELD, CompiledNest, compiled, fill, shares_of
 from toolkit.loops.reading.inference import short_error
 from toolkit.measuring.arguments import Arguments
 from toolkit.measuring.messages import Build, Outcome, Reference, Setup
@@ -120,7 +120,16 @@ class Bench:
         if not build.reference and first <= hopeless and (first < LONG_CALL or self.setup.thorough):
             wait = LONG_WAIT if self.setup.thorough else WAIT * (first < 2 * best + BURST)
             first = min(first, self.steady(function, wait, calls=1 + (first < 1.5 * best)))
+        if build.nests and not build.reference and first < LONG_CALL:
+            calls = [self.shares(function, len(build.nests)) for _ in range(1 + 2 * (first < BRIEF))]
+            outcome = replace(
+                outcome, parts=tuple(first * statistics.median(part) for part in zip(*calls, strict=True))
+            )
         return replace(outcome, seconds=first)
+
+    def shares(self, function: Callable[..., Any], count: int) -> list[float]:
+        self.arguments.restore()
+        return shares_of(lambda: function(*self.arguments.values), count)
 
     def steady(self, function: Callable[..., Any], wait: float, calls: int = 1) -> float:
         self.arguments.restore()

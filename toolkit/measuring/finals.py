@@ -32,6 +32,7 @@ class Verdict:
     written_seconds: float | None = None
     at_least: bool = False
     reason: str = ""
+    by_numpy: bool = False  # whether `written_seconds` are those of plain Python
 
 
 def finals(measurer: KernelMeasurer, trials: Sequence[Trial], keep: Callable[[str], str | None]) -> Verdict:
@@ -53,12 +54,16 @@ def finals(measurer: KernelMeasurer, trials: Sequence[Trial], keep: Callable[[st
     if not task.program.sites and not task.program.knobs and config == task.space.default:
         return Verdict(config, seconds, module, seconds, reason=NO_GAIN)  # it is the function as written
 
-    written, fault = Build(module, file=keep(module)), ""
+    # Far ahead of NumPy, a schedule is ahead of numba too, and the long wait for numba's code can be saved.
+    by_numpy = pool.setup.in_python and 2 * seconds < pool.reference_seconds[pool.setup.reference]
+    written, fault = Build(pool.setup.reference.module) if by_numpy else Build(module, file=keep(module)), ""
     while order:
         seconds, config = order.pop(0)
         finished, *others = forms = finished_forms(task, config, keep)
         pool.compile([finished(task), written, *(form(task) for form in others)])
-        if not (fault := next((o.message for _, o in measurer.outcomes(forms) if o.status != "ok"), "")):
+        fault = next((o.message for _, o in measurer.outcomes(forms) if o.status != "ok"), "")
+        pool = measurer.pool
+        if not fault:
             break
     else:
         reason = f"The best schedules failed in their finished form, so the function stays as written. {fault}"
@@ -75,7 +80,14 @@ def finals(measurer: KernelMeasurer, trials: Sequence[Trial], keep: Callable[[st
         written_seconds = min(written_seconds, *again)
     if seconds > MARGIN * written_seconds:
         return Verdict(config, seconds, module, written_seconds, reason=NO_GAIN)
-    return Verdict(config, seconds, finished(task).module, min(written_seconds, wait), written_seconds == math.inf)
+    return Verdict(
+        config,
+        seconds,
+        finished(task).module,
+        min(written_seconds, wait),
+        written_seconds == math.inf,
+        by_numpy=by_numpy,
+    )
 
 
 def finished_forms(task: KernelTask, config: Config, keep: Callable[[str], str | None]) -> list[Form]:

@@ -19,11 +19,12 @@ from toolkit.loops.program import Program
 from toolkit.loops.reading.capture import TOKEN
 from toolkit.loops.schedules.space import GENERATOR, ScheduleSpace
 from toolkit.loops.target import Target, host
+from toolkit.loops.tree import printed
 from toolkit.loops.writing.module import Module
 from toolkit.measuring.arguments import Snapshot
 from toolkit.measuring.measurer import KernelMeasurer
 from toolkit.measuring.messages import Build, Setup
-from toolkit.measuring.references import is_sampled, setup_of
+from toolkit.measuring.references import is_sampled, setup_of, suits_python
 
 
 class KernelTask(Task):
@@ -44,7 +45,15 @@ class KernelTask(Task):
     def derived_space(self, threads: int, target: Target) -> ScheduleSpace:
         program = self.program
         own = {name: values[1:] for name, values in program.knobs.items()}
-        space = ScheduleSpace(program.summaries, target, threads, program.takes_hints, own, by_name(self.kernel.where))
+        space = ScheduleSpace(
+            program.summaries,
+            target,
+            threads,
+            program.hints,
+            own,
+            by_name(self.kernel.where),
+            program.other_forms,
+        )
         return space.restrict(**self.restrictions)
 
     @property
@@ -89,7 +98,7 @@ class KernelTask(Task):
 
     def completed(self, config: Mapping[str, Any]) -> Config:
         """A configuration with the knobs that it leaves out at their defaults."""
-        return self.space.configs(self.space.points([{**self.space.default, **config}]))[0]
+        return self.space.configs(self.space.points([self.space.default | self.space.translated(config)]))[0]
 
     def winner_fields(self, config: Mapping[str, Any]) -> dict[str, Any]:
         """What a run's result must hold for its winner to be found, and its code to be generated again."""
@@ -104,6 +113,11 @@ class KernelTask(Task):
         module = self.module(config)
         return "\n\n\n".join(module.nests()) + "\n" if self.program.sites else module.assembled("final")
 
+    def stages(self, config: Mapping[str, Any] | None = None) -> str:
+        """The loops as they were read, and after each pass of the compiler that changed them."""
+        sites = self.module(config or {}).program.sites
+        return "\n\n".join(f"# Line {s.line}: {name}\n{printed(body)}" for s in sites for name, body in s.stages)
+
     def build(self, config: Mapping[str, Any], general: bool = False) -> Build:
         module = self.module(config)
         return Build(module.linked("driver"), tuple(module.nests(general)), self.program.flags)
@@ -112,8 +126,10 @@ class KernelTask(Task):
     def sampled(self) -> bool:
         return is_sampled(self.program)
 
-    def setup(self) -> Setup:
-        return setup_of(self.program, self.snapshot, self.space.target, self.threads, self.thorough)
+    def setup(self, quick: bool = False) -> Setup:
+        """If `quick`, NumPy may be the reference in place of numba."""
+        in_python = quick and not self.sampled and suits_python(self.program)
+        return setup_of(self.program, self.snapshot, self.space.target, self.threads, self.thorough, in_python)
 
     def measurer(self) -> KernelMeasurer:
         return KernelMeasurer(self)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import threading
@@ -36,7 +37,8 @@ class KernelMeasurer:
 
     def __init__(self, task: KernelTask, make_pool: Callable[..., Any] = Pool) -> None:
         self.task, self.stop = task, threading.Event()
-        self.pool = make_pool(task.setup(), START_SECONDS, self.abandoned)
+        self.make_pool = make_pool
+        self.pool = make_pool(task.setup(quick=True), START_SECONDS, self.abandoned)
         self.stand_in = functools.cache(self._stand_in)
         task.open.append(self)
 
@@ -54,14 +56,14 @@ class KernelMeasurer:
     def measure(self, configs: Sequence[Config]) -> Iterator[Trial]:
         try:
             for number, outcome in self.outcomes([lambda task, c=config: task.build(c) for config in configs]):
-                yield Trial(configs[number], outcome.seconds, outcome.status, outcome.message)
+                yield Trial(configs[number], outcome.seconds, outcome.status, outcome.message, parts=outcome.parts)
         except Abandoned:
             return
 
     def outcomes(self, forms: Sequence[Form]) -> Iterator[tuple[int, Outcome]]:
         """Each one's position and outcome. One in doubt is right if its stand-in is, and keeps its own time."""
         doubtful: dict[int, Outcome] = {}
-        for number, outcome in self.pool.measure([form(self.task) for form in forms]):
+        for number, outcome in self.first_outcomes([form(self.task) for form in forms]):
             if outcome.stand_in:
                 doubtful[number] = outcome
             else:
@@ -73,11 +75,29 @@ class KernelMeasurer:
                 outcome = doubtful.pop(number := numbers[position])
                 if proof.status == "ok":
                     self.pool.best = min(self.pool.best, outcome.seconds)
-                    yield number, Outcome("ok", outcome.seconds, NOTES[kind])
+                    yield number, Outcome("ok", outcome.seconds, NOTES[kind], parts=outcome.parts)
                 elif proof.stand_in and steps != STAND_IN_STEPS[-1]:
                     doubtful[number] = replace(outcome, stand_in="shorter")
                 else:
                     yield number, Outcome("wrong", message=outcome.message + ADVICE * bool(proof.stand_in))
+
+    def first_outcomes(self, builds: Sequence[Build]) -> Iterator[tuple[int, Outcome]]:
+        """numba's result is the one that counts, so it becomes the reference as soon as NumPy's does not agree."""
+        left = dict(enumerate(builds))
+        if self.pool.setup.in_python:
+            with contextlib.suppress(LooplabError):
+                for number, outcome in self.pool.measure(builds):
+                    if outcome.status == "wrong":
+                        break
+                    del left[number]
+                    yield number, outcome
+                else:
+                    return
+            old, self.pool = self.pool, self.make_pool(self.task.setup(), self.pool.start_seconds, self.abandoned)
+            self.pool.deadline, self.pool.best = old.deadline, old.best
+            old.close()
+        numbers = list(left)
+        yield from ((numbers[place], outcome) for place, outcome in self.pool.measure(list(left.values())))
 
     def proofs(self, forms: Sequence[Form], steps: int) -> dict[int, Outcome]:
         """By position, the outcomes of these candidates' stand-ins."""

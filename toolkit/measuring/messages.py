@@ -35,6 +35,7 @@ class Setup:
     threads: int
     parallel: bool
     thorough: bool = False  # wait longer for an undisturbed core
+    in_python: bool = False  # NumPy runs the reference, since numba would take long to compile it
 
 
 @dataclass(frozen=True)
@@ -64,3 +65,4 @@ class Outcome:
     seconds: float = float("inf")
     message: str = ""
     stand_in: Literal["strict", "shorter"] | None = None
+    parts: tuple[float, ...] = ()  # the seconds in each nest, where there are several

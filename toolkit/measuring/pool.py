@@ -85,6 +85,10 @@ class Pool:
 
         def mine(worker: Worker, build: Build) -> bool:
             holders = [other for other in workers if other.alive and other.built >= build.parts]
+            if not holders and build.module == self.setup.written:  # numba has compiled most of its parts there
+                holders = [
+                    other for other in workers if other.alive and (self.setup.reference.module, None) in other.built
+                ]
             return not holders or worker in holders
 
         def serve(worker: Worker) -> None:

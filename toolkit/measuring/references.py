@@ -12,24 +12,61 @@ from typing import Any
 import cloudpickle
 
 from toolkit.core.errors import LooplabError
-from toolkit.loops.program import Program, is_prange
+from toolkit.loops.finding import is_prange
+from toolkit.loops.program import Program, observed_types
+from toolkit.loops.reading.inference import key_of
+from toolkit.loops.reading.liveness import read_in
+from toolkit.loops.runtime.values import KINDS
 from toolkit.loops.schedules.space import ScheduleSpace
 from toolkit.loops.target import Target
-from toolkit.loops.writing.module import Module, as_written, sample_of
+from toolkit.loops.writing.calls import sample_of
+from toolkit.loops.writing.module import Module, as_written
 from toolkit.measuring.arguments import Snapshot
 from toolkit.measuring.messages import Reference, Setup
 
 SLOW_WORK = 4e8  # operations in a call, above which the function as written runs on a sample only
 FILLS = ("zeros", "ones")
+LONG_FUNCTION, PYTHON_STEPS = 40, 1e5  # slices, calls and operators on arrays; statements that one call runs
+WIDE = ("bool", "int64", "float32", "float64", "complex128")  # in narrower integers, numba and NumPy overflow otherwise
 
 
 def is_sampled(program: Program) -> bool:
     """Whether the function as written is too slow to run whole as the reference."""
-    return sum(summary.work for summary in program.summaries) > SLOW_WORK and any(map(sample_of, program.sites))
+    return (
+        sum(summary.work for summary in program.summaries) > SLOW_WORK
+        and not program.refused
+        and any(map(sample_of, program.sites))
+    )
 
 
 def whole_reference(program: Program) -> Reference:
     module, refilled = (as_written(program.source, program.knobs, program.source.checked, fill) for fill in FILLS)
+    return Reference(module, refilled * (refilled != module))
+
+
+def suits_python(program: Program) -> bool:
+    """Whether it is a long array function, slow for numba to compile, that NumPy runs quickly in the same types."""
+    source, seen = program.source, observed_types(program.tree, program.visits)[0]
+    length = sum(
+        isinstance(n, ast.Subscript | ast.Call | ast.BinOp)
+        for site in program.sites
+        if site.whole_arrays
+        for node in site.nodes
+        for n in ast.walk(node)
+    )
+    if length < LONG_FUNCTION or program.refused or program.exact or source.held or source.kernels or source.signatures:
+        return False
+    if read_in(program.tree) & source.helpers.keys() or names_random(ast.parse(source.text)):
+        return False
+    types = program.variable_types if isinstance(program.variable_types, dict) else {}
+    kinds = {tuple(str(getattr(one, "dtype", one)) for one in (seen.get(key), own)) for key, own in types.items()}
+    alike = all(a == b and a in WIDE for a, b in kinds if b in KINDS or b in WIDE)
+    return alike and sum(visits.calls for visits in program.visits.values()) <= PYTHON_STEPS
+
+
+def python_reference(program: Program) -> Reference:
+    source = dataclasses.replace(program.source, tree=program.prepared, by_numpy=True)
+    module, refilled = (as_written(source, program.knobs, source.checked, fill) for fill in FILLS)
     return Reference(module, refilled * (refilled != module))
 
 
@@ -40,13 +77,16 @@ def sampled_reference(program: Program, target: Target) -> Reference:
     return Reference(module, refilled * (refilled != module))
 
 
-def setup_of(program: Program, snapshot: Snapshot, target: Target, threads: int, thorough: bool) -> Setup:
+def setup_of(
+    program: Program, snapshot: Snapshot, target: Target, threads: int, thorough: bool, in_python: bool
+) -> Setup:
     source, fastmath, parallel = program.source, *(bool(program.options.get(o)) for o in ("fastmath", "parallel"))
     written = as_written(source, program.knobs, source.options)
     reference = sampled_reference(program, target) if is_sampled(program) else whole_reference(program)
+    reference = python_reference(program) if in_python else reference
     sums = [math.prod(summary.extents[summary.band :]) for summary in program.summaries]
     longest = [math.prod(shape) for _, shape, *_ in snapshot.views] * program.leaves_loops
-    left = outside(source.tree, {site.node.lineno for site in program.sites})
+    left = outside(program.tree, site_keys(program))
     own_threads = any(isinstance(node, ast.For) and is_prange(node, program.namespace) for node in left)
     try:
         held = cloudpickle.dumps(source.held)
@@ -59,7 +99,7 @@ def setup_of(program: Program, snapshot: Snapshot, target: Target, threads: int,
         snapshot=snapshot,
         held=held,
         reference=dataclasses.replace(
-            reference, relaxed=written * ((fastmath or parallel) and not is_sampled(program))
+            reference, relaxed=written * ((fastmath or parallel) and not is_sampled(program) and not in_python)
         ),
         written=written,
         exact=program.exact,
@@ -70,6 +110,7 @@ def setup_of(program: Program, snapshot: Snapshot, target: Target, threads: int,
         threads=threads,
         parallel=parallel,
         thorough=thorough,
+        in_python=in_python,
     )
 
 
@@ -80,9 +121,13 @@ def names_random(module: ast.Module) -> bool:
     return any("random" in name.split(".") for name in names)
 
 
+def site_keys(program: Program) -> set[int]:
+    return {key_of(node) for site in program.sites for node in site.nodes}
+
+
 def outside(node: ast.AST, sites: Collection[int]) -> Iterator[ast.AST]:
     """The nodes of a tree that are in no scheduled loop."""
-    if not (isinstance(node, ast.For) and node.lineno in sites):
+    if not (isinstance(node, ast.For) and key_of(node) in sites):
         yield node
         for child in ast.iter_child_nodes(node):
             yield from outside(child, sites)
@@ -94,11 +139,11 @@ def stand_in(program: Program, steps: int) -> Program:
     Unless `steps` is zero, each loop around a scheduled one ends after so many, before rounding errors have grown.
     The sizes stay as they are, so the nests' guards still hold.
     """
-    strict, tree = copy.copy(program), copy.deepcopy(program.source.tree)
+    strict, tree = copy.copy(program), copy.deepcopy(program.prepared)
     if steps:
-        tree = Shortening({site.node.lineno for site in program.sites}, steps).visit(tree)
+        tree = Shortening(site_keys(program), steps).visit(tree)
     strict.source = dataclasses.replace(program.source, tree=tree, options=program.source.checked, winners="")
-    strict.flags = ()
+    strict.flags, strict.prepared = (), tree
     return strict
 
 
@@ -107,7 +152,7 @@ class Shortening(ast.NodeTransformer):
         self.sites, self.steps = sites, steps
 
     def is_site(self, node: ast.AST) -> bool:
-        return isinstance(node, ast.For) and node.lineno in self.sites
+        return isinstance(node, ast.stmt) and key_of(node) in self.sites
 
     def visit(self, node: Any) -> Any:
         if self.is_site(node) or not any(map(self.is_site, ast.walk(node))):
@@ -115,7 +160,7 @@ class Shortening(ast.NodeTransformer):
         self.generic_visit(node)
         if not isinstance(node, ast.For | ast.While):
             return node
-        steps = f"_looplab_steps_{node.lineno}"
+        steps = f"_looplab_steps_{key_of(node)}"
         start, *count = ast.parse(f"{steps} = 0\n{steps} += 1\nif {steps} > {self.steps}: break").body
         node.body[:0] = count
         return [start, node]

@@ -102,6 +102,10 @@ class Store:
             run.trials = self._trials(sql, run.id)
         return run
 
+    def rename(self, run_id: int, name: str) -> None:
+        with self._database.writing() as sql:
+            sql.execute("UPDATE runs SET name = ? WHERE id = ?", [name, run_id])
+
     def append(self, run_id: int, trial: Trial) -> bool:
         """Commit a trial. False if the run has that configuration already, in which case the first one stays."""
         digest = hashlib.blake2b(_to_json(sorted(trial.config.items())).encode(), digest_size=16).digest()

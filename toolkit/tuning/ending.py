@@ -85,6 +85,7 @@ def record(measurer: KernelMeasurer, run: Run, verdict: Verdict) -> None:
         "call_seconds": written if kept and written else verdict.seconds,
         **({"written_seconds": written, "at_least": verdict.at_least} if written else {}),
         "kept": kept,
+        **({"by_numpy": True} if verdict.by_numpy or task.program.refused else {}),
         "reason": verdict.reason,
         "elapsed": run.trials[-1].elapsed,
         "operations": task.program.operations,

@@ -238,7 +238,11 @@ class Kernel:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if keywords and not self.knobs.keys().isdisjoint(keywords):
             raise LooplabError("The tuner chooses a knob's value. To fix one, tune task.restrict(knob=value).")
-        return self.server.call(*arguments, **keywords)
+        try:
+            return self.server.call(*arguments, **keywords)
+        except numba.NumbaError as error:
+            function = self.server.instead(self.bound(arguments, keywords), error)
+        return function(*arguments, **keywords)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else python_types.MethodType(self, instance)

@@ -140,8 +140,9 @@ class Run:
             reason = self.result.get("reason", "No schedule beat the function as written, so it is kept.")
             return f"{lines[0]}\nBest: {', '.join(figures)}. {reason}"
         if self.speedup:
+            rival = "the function as written" + " in NumPy" * self.result.get("by_numpy", False)
             times = f"{self.speedup:.0f}" if self.speedup >= 100 else f"{self.speedup:.3g}"
-            figures.append(f"{'at least ' * self.result['at_least']}{times}× the speed of the function as written")
+            figures.append(f"{'at least ' * self.result['at_least']}{times}× the speed of {rival}")
         return "\n".join(filter(None, [*lines, f"Best: {', '.join(figures)}", self.schedule, self.best.message]))
 
     def _repr_html_(self) -> str:

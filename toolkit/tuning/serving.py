@@ -14,13 +14,14 @@ import numba
 import numpy as np
 
 from toolkit.core.errors import LooplabError
-from toolkit.loops.loading import digest, load_function
+from toolkit.loops.loading import digest, folded, load_function
+from toolkit.loops.program import Uncompilable
 from toolkit.loops.reading.capture import Source
 from toolkit.loops.runtime import internals
-from toolkit.loops.runtime.linking import type_names
+from toolkit.loops.runtime.linking import python_type, type_names
 from toolkit.loops.schedules.space import ScheduleSpace
 from toolkit.loops.target import host
-from toolkit.loops.writing.module import Module, scoped
+from toolkit.loops.writing.module import Module, as_written, scoped
 from toolkit.store.code import first_time, keep, recall, remember
 from toolkit.store.database import StoreError
 from toolkit.tuning.winners import Shapes, Winner, origin, stored_winners
@@ -38,6 +39,10 @@ class Choice:
     serial: bool = False
 
 
+def jitted(function: Any) -> Any:
+    return function if numba.extending.is_jitted(function) else None
+
+
 class Server:
     """Serves the winners that were known when it was made. `call` is as quick as it can be for that set."""
 
@@ -45,6 +50,7 @@ class Server:
         self.kernel, self.winners = kernel, list(unstored)
         self.dispatchers: dict[Shapes | None, Any] = {}
         self.nearby: dict[tuple[int, ...], Any] = {}
+        self.by_numpy: dict[Any, Any] = {}  # what runs the arguments for which numba refuses the function
         self.said: set[str] = set()
         try:
             self.winners[:0] = stored_winners(kernel.py_func.__name__) if internals.supported() else []
@@ -57,6 +63,33 @@ class Server:
     def call(self) -> Callable[..., Any]:
         with internals.compiling:
             return self.by_shapes if len(self.tuned_shapes) > 1 else self.dispatcher(None)
+
+    def instead(self, values: Sequence[Any], error: Exception) -> Any:
+        """What to call where numba has refused the function: a winner, or else the function in plain Python."""
+        from toolkit.measuring.arguments import Arguments, Snapshot
+
+        kernel, shapes = self.kernel, self.nearest(tuple(v.shape for v in values if isinstance(v, np.ndarray)))
+        try:
+            types = kernel.types_of(values)
+            if (function := self.function(types, shapes)) is None:
+                source = kernel.program(types, folded(kernel.py_func, Arguments(Snapshot(values)).values)).source
+                function = load_function(as_written(source, kernel.knobs, source.options), source.name)
+        except Uncompilable as refusal:
+            raise refusal from None
+        except LooplabError:
+            raise error from None
+        if jitted(function):
+            raise error
+        if not self.by_numpy:
+            self.call = functools.partial(self.by_types, self.call)
+        self.by_numpy[shapes, *map(python_type, values)] = function
+        return function
+
+    def by_types(self, compiled: Any, *arguments: Any, **keywords: Any) -> Any:
+        whole = len(arguments) == len(self.kernel.parameters)
+        values = arguments if whole else self.kernel.bound(arguments, keywords)
+        shapes = self.nearest(tuple(v.shape for v in values if isinstance(v, np.ndarray)))
+        return self.by_numpy.get((shapes, *map(python_type, values)), compiled)(*arguments, **keywords)
 
     def by_shapes(self, *arguments: Any, **keywords: Any) -> Any:
         values = self.kernel.bound(arguments, keywords) if keywords else arguments
@@ -84,7 +117,7 @@ class Server:
             if shapes not in self.dispatchers:
                 made = self.dispatchers[shapes] = self.kernel.plain_dispatcher()
                 if numba.extending.is_jitted(made) and not internals.changed():
-                    internals.borrow(made, lambda types: self.function(types, shapes))
+                    internals.borrow(made, lambda types: jitted(self.function(types, shapes)))
                     try:
                         internals.declare(made, self.kernel.declared_signatures)
                     except BaseException:
@@ -161,9 +194,13 @@ class Server:
         assert choice.winner is not None
         winner, kernel = choice.winner, self.kernel
         program = kernel.program(types, winner.examples(types, kernel.parameters))
-        threads = 1 if choice.serial else min(winner.identity["threads"], numba.config.NUMBA_NUM_THREADS)
+        threads = (
+            1
+            if choice.serial or not winner.threaded
+            else min(winner.identity["threads"], numba.config.NUMBA_NUM_THREADS)
+        )
         own = {name: [winner.config[name]] for name in kernel.knobs}
-        space = ScheduleSpace(program.summaries, host(), threads, program.takes_hints, own)
+        space = ScheduleSpace(program.summaries, host(), threads, program.hints, own, forms=program.other_forms)
         config = space.nearest(winner.config)
         return Module(program, space.schedules(config), config, host().vector_bytes)
 
@@ -187,9 +224,8 @@ class Server:
                 types = internals.parsed_signature(f"({', '.join(names)},)".replace("bool", "boolean"))[0]
                 if (choice := self.choice(types, None)).winner:
                     found.append(self.module(choice, types))
-        return found
+        return [module for module in found if not module.program.refused]
 
 
-CALLERS: list[
-    Any
-] = []  # the kernels whose winners are being gathered, which ends the recursion of one that calls itself
+# The kernels whose winners are being gathered, which ends the recursion of one that calls itself.
+CALLERS: list[Any] = []

@@ -11,7 +11,6 @@ import numpy as np
 
 from toolkit.loops.loading import folded
 from toolkit.loops.runtime import internals
-from toolkit.loops.writing.guards import failing
 
 if TYPE_CHECKING:
     from toolkit.tuning.kernel import Kernel
@@ -46,8 +45,8 @@ def status(kernel: Kernel, values: Sequence[Any]) -> Status:
     if server.function(types, server.nearest(shapes)) is None:
         return Status(False, f"{name} runs as written, because the run {run!r} gives no code now. Tune it again.")
     program = server.module(choice, types).program
-    faults = failing(program, folded(kernel.py_func, Arguments(Snapshot(values)).values))
-    causes = " ".join(f"On line {line}, {fault}." for line, fault in faults.items())
+    faults = program.faults(folded(kernel.py_func, Arguments(Snapshot(values)).values))
+    causes = " ".join(f"On line {program.sites[n].line}, {fault}." for n, fault in faults.items())
     if faults and len(faults) == len(program.sites):
         return Status(False, f"{name} runs as written, because the run {run!r} does not fit this call. {causes}", run)
     sentence = f"{name} runs the winner of the run {run!r}{' on one thread' * choice.serial}"

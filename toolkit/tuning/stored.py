@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import json
 import platform
 import warnings
 from collections.abc import Iterator
@@ -12,11 +14,13 @@ from typing import TYPE_CHECKING, Any
 from toolkit.core.errors import LooplabError
 from toolkit.core.space import Space
 from toolkit.core.task import Task, Trial
-from toolkit.store.database import Store, StoreError
+from toolkit.store.database import Store, StoredRun, StoreError
 from toolkit.tuning.run import Run
 
 if TYPE_CHECKING:
     import pandas as pd
+
+COMPILER = 2  # raise it when a kernel may get other knobs than before
 
 
 def versions() -> dict[str, str]:
@@ -25,6 +29,27 @@ def versions() -> dict[str, str]:
         with contextlib.suppress(metadata.PackageNotFoundError):
             found[package] = metadata.version(package)
     return found
+
+
+def as_it_began(task: Any, name: str | None) -> Any:
+    """A kernel's task with the knobs of an earlier release's run, if it has the same nests and has only gained knobs."""
+    from toolkit.loops.schedules.space import HINTS, ScheduleSpace
+
+    with contextlib.suppress(LooplabError, KeyError, TypeError), Store() as store:
+        stored = store.load(name or "")
+        if stored.details.get("compiler", 1) < COMPILER and task.space.where is None:
+            space = ScheduleSpace.from_json(stored.details["schedules"], stored.knobs)
+            kept = all(
+                task.space.knobs.get(knob, knob in HINTS and values) == values for knob, values in space.knobs.items()
+            )
+            if (
+                kept
+                and space.summaries == task.space.summaries
+                and (space.target, space.threads) == (task.space.target, task.threads)
+            ):
+                task = copy.copy(task)
+                task.space = space
+    return task
 
 
 class Keeper:
@@ -41,7 +66,13 @@ class Keeper:
                     identity=self.identity(task, name),
                     knobs=task.space.knobs,
                     sizes=task.sizes,
-                    details=details | {"versions": versions(), "machine": platform.machine(), "schedules": schedules},
+                    details=details
+                    | {
+                        "versions": versions(),
+                        "machine": platform.machine(),
+                        "schedules": schedules,
+                        "compiler": COMPILER,
+                    },
                     kernel_key=kernel_key,
                 )
                 self.id, self.name, self.earlier = stored.id, stored.name, stored.trials
@@ -56,7 +87,24 @@ class Keeper:
                 stored = self.store.load(name)
                 if "source" in stored.identity and means(stored.identity, stored.result or {}, task.program.source):
                     identity |= {part: stored.identity[part] for part in ("source", "captured values")}
+                self.make_way(stored, identity)
         return identity
+
+    def make_way(self, stored: StoredRun, identity: dict[str, Any]) -> None:
+        """A run whose knobs an older compiler derived cannot go on. It is kept under another name."""
+        same = {
+            part: value
+            for part, value in json.loads(json.dumps(identity)).items()
+            if stored.identity.get(part) == value
+        }
+        older = stored.details.get("compiler", 1) < COMPILER and stored.identity["sizes"][0] == identity["sizes"][0]
+        if self.store and older and set(identity) - set(same) in ({"knobs"}, {"sizes"}, {"knobs", "sizes"}):
+            self.store.rename(stored.id, kept := f"{stored.name} (with earlier knobs)")
+            warnings.warn(
+                f"Looplab now derives other knobs for this kernel, so the run {stored.name!r} starts again. "
+                f"The earlier one is kept as {kept!r}.",
+                stacklevel=5,
+            )
 
     @contextlib.contextmanager
     def guarded(self) -> Iterator[None]:

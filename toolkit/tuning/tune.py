@@ -16,7 +16,7 @@ from toolkit.core.task import Task, Trial
 from toolkit.measuring.process import Unverifiable
 from toolkit.tuning import ending
 from toolkit.tuning.run import Run, duration
-from toolkit.tuning.stored import Keeper
+from toolkit.tuning.stored import Keeper, as_it_began
 
 DEFAULT_SECONDS, DEFAULT_TRIALS = 20, 100  # for a kernel, and for other tasks
 
@@ -56,6 +56,7 @@ class Tuning:
             from toolkit.measuring.cluster import common_target
 
             self.task = cast(Any, task).on(threads, None if client is None else common_target(client))
+        self.task = as_it_began(self.task, name) if self.live and name else self.task
         self.searcher, self.seed, self.client = prepared(searcher, self.task), seed, client
         self.run = Run(task.name, self.task.space, task.sizes, [], type(self.searcher).__name__, name=name)
         self.measurer: Any = None
@@ -168,7 +169,14 @@ def checked_searcher(searcher: Any) -> Any:
 
 
 def prepared(searcher: Any, task: Any) -> Any:
-    """Unless it is told to start cold, on a kernel a guided searcher has the pretrained ranker and first guesses."""
+    """Unless it is told to start cold, on a kernel a guided searcher has the pretrained ranker and first guesses.
+
+    By default, a kernel with several nests has them searched apart.
+    """
+    if searcher is None and task.live and not (task.space.own or task.space.where) and len(task.space.groups()) > 1:
+        from toolkit.search.by_nest import ByNest
+
+        return ByNest()
     searcher = checked_searcher(searcher)
     if task.live and getattr(searcher, "pretrained", False) is None:
         searcher = copy.copy(searcher)

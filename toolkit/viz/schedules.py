@@ -42,8 +42,8 @@ def tiles(task: Any, config: Mapping[str, Any] | None = None, *, ax: Axes | None
     Knobs that are left out take their rule-of-thumb values. Of an array with more axes, two are shown.
     """
     space = _scheduled(task)
-    nests = zip(space.summaries, space.schedules({**space.default, **(config or {})}), strict=True)
-    summary, schedule = max(nests, key=lambda nest: nest[0].work)
+    plan = max(space.plans(space.points([{**space.default, **(config or {})}])), key=lambda plan: plan.summary.work)
+    summary, schedule = plan.summary, plan.schedule()
     by_shape = {(o.array, o.coefficients): o for o in summary.operands if any(map(any, o.coefficients))}
     operands = sorted(by_shape.values(), key=lambda o: o.writes > 0)[-MOST_ARRAYS:]
     ax = ax or figure(width=6, height=2.3).axes[0]
@@ -125,7 +125,7 @@ def intensity(space: ScheduleSpace, points: Points) -> Any:
             visits = trips[:, : summary.band + o.depth].prod(axis=1, dtype=float) / whole.prod(dtype=float)
             # Each further tile of a sum loads and stores its running total again.
             accesses = o.reads + o.writes + (passes - 1) * (o.depth == 0) * (2 if o.writes else o.reads)
-            moved += summary.iterations * visits * accesses * o.itemsize
+            moved += summary.iterations * visits * accesses * o.itemsize * (plan.share > 0)
     return operations(space) / np.maximum(moved, 1)
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from toolkit.loops.program import Program, is_prange
+from toolkit.loops.finding import is_prange
+from toolkit.loops.program import Program
 from toolkit.loops.reading.inference import bound_names
 from toolkit.loops.reading.liveness import read_in
 

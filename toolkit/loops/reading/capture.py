@@ -68,6 +68,8 @@ class Source:
     kernels: dict[str, Any] = field(default_factory=dict)  # the helpers that are kernels, by name
     compiled: tuple[Any, ...] = ()  # the helpers that numba compiled earlier, and that read what may have changed
     winners: str = ""  # lines that put the winners of `kernels` in their place
+    plain: frozenset[str] = frozenset()  # the helpers that numba cannot call
+    by_numpy: bool = False  # whether Python runs the function, since numba refuses it
 
     @property
     def name(self) -> str:
@@ -116,7 +118,7 @@ def capture(
     preamble = "\n".join([*sorted(set(captor.imports)), *[""] * bool(captor.definitions), *captor.definitions]).rstrip()
     return Source(
         main, lines, preamble, captor.helpers, *keywords, frozenset(captor.names.taken), captor.numba, declared,
-        (main, *captor.trees), values, captor.held, captor.kernels, tuple(captor.compiled),
+        (main, *captor.trees), values, captor.held, captor.kernels, tuple(captor.compiled), "", frozenset(captor.plain),
     )  # fmt: skip
 
 
@@ -176,6 +178,7 @@ class Captor:
         self.held: dict[str, Any] = {}
         self.kernels: dict[str, Any] = {}
         self.compiled: list[Any] = []
+        self.plain: set[str] = set()
         self.known: dict[tuple[str, int], tuple[str, Any]] = {}
         self.numba = self.define("numba", numba)
 
@@ -266,13 +269,13 @@ class Captor:
         knobs: Mapping[str, Sequence[Any]],
     ) -> None:
         arguments = ", ".join(filter(None, [self.signatures(signatures), self.keywords(options)]))
-        inline = not signatures and self.follows(options) and not getattr(value, "exact", False)
+        inline = self.follows(options) and not getattr(value, "exact", False)
         self.helper(name, value.py_func, f"njit({arguments})", inline, scope, knobs)
 
     def follows(self, options: Mapping[str, Any]) -> bool:
         """Whether a helper with these options may come under its caller's rules."""
         stricter = self.fastmath and not options.get("fastmath", True)
-        return not (options.get("locals") or options.get("boundscheck") or stricter)
+        return not (options.get("boundscheck") or stricter)
 
     def helper(
         self,
@@ -287,7 +290,7 @@ class Captor:
         if tree.args.kwonlyargs:
             tree = without_knobs(tree, {knob: values[0] for knob, values in (knobs or {}).items()})
         tree.name = name
-        self.definitions.append(f"\n@{self.numba}.{decorator}\n{ast.unparse(tree)}\n\n")
+        self.definitions.append(f"\n@{self.numba}.{decorator}" * bool(decorator) + f"\n{ast.unparse(tree)}\n\n")
         self.trees.append(tree)
         if inline:
             self.helpers[name] = tree
@@ -295,10 +298,10 @@ class Captor:
     def plain_function(self, name: str, function: Any) -> None:
         try:
             options = internals.jitable_options(function)
-        except (ValueError, AttributeError, numba.NumbaError):
-            raise LooplabError(
-                f"{function.__name__} is a plain Python function, which numba cannot call. Decorate it with njit."
-            ) from None
+        except (ValueError, AttributeError, numba.NumbaError):  # numba cannot call it, so NumPy runs the kernel
+            self.helper(name, function, "", inline=True)
+            self.plain.add(name)
+            return
         if options is not None:
             arguments = f"({self.keywords(options)})" * bool(options)
             self.helper(name, function, f"extending.register_jitable{arguments}", self.follows(options))

@@ -1,180 +1,312 @@
-"""Builds typed expressions as numba would evaluate them: it is asked for each signature, and casts are written out."""
+"""Reads the user's expressions as numbers and arrays."""
 
 from __future__ import annotations
 
 import ast
-import math
-import operator
+import builtins
+import dis
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
+from types import ModuleType
 from typing import Any
 
+import numba
 import numpy as np
 from numba import types
 
-from toolkit.loops.runtime.elementary import INSTRUCTIONS, LIBRARY
-from toolkit.loops.runtime.internals import typing_context
-from toolkit.loops.runtime.linking import numba_type
-from toolkit.loops.runtime.values import KINDS
-from toolkit.loops.tree import Affine, Const, Expr, Load, Op, Var, cast, subexpressions
+from toolkit.loops.reading import scalars
+from toolkit.loops.reading.building import Builder
+from toolkit.loops.reading.indexing import Slice, indexed, transposed
+from toolkit.loops.reading.inference import key_of
+from toolkit.loops.reading.numpy_functions import METHODS, READ, array_of, called, paired, part, whole
+from toolkit.loops.reading.operations import applied, is_conversion, strong
+from toolkit.loops.reading.reductions import product, reduced
+from toolkit.loops.reading.scalars import Unsupported, as_index, held_as, kind_of, unified
+from toolkit.loops.reading.scopes import Scope
+from toolkit.loops.reading.values import Array, Complex, Scalar, converted
+from toolkit.loops.runtime.lowering import COMPARISONS, SYMBOLS
+from toolkit.loops.tree import FALSE, TRUE, Affine, Expr, If, Op
 
-OPERATORS: dict[str, Any] = {
-    "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "//": operator.floordiv,
-    "%": operator.mod, "**": operator.pow, "&": operator.and_, "|": operator.or_, "^": operator.xor,
-    "<<": operator.lshift, ">>": operator.rshift, "<": operator.lt, "<=": operator.le, ">": operator.gt,
-    ">=": operator.ge, "==": operator.eq, "!=": operator.ne,
-}  # fmt: skip
-UNARY = {ast.USub: ("neg", operator.neg), ast.UAdd: ("", operator.pos), ast.Invert: ("~", operator.invert)}
-FUNCTIONS: dict[Any, str] = {abs: "abs", math.fabs: "abs", np.abs: "abs", np.fabs: "abs", round: "rint"}
-for _name in INSTRUCTIONS | LIBRARY:
-    _spellings = [(math, _name), (np, _name), (np, f"arc{_name[1:]}")]
-    FUNCTIONS |= {getattr(module, n): _name for module, n in _spellings[: 2 + (_name[0] == "a")] if hasattr(module, n)}
-MIXED = "a constant test chooses between values of different types, and numba may drop one; give them one type"
+UNARY = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "~"}
+NOT_OUTSIDE = object()
 
 
-class Unsupported(Exception):
-    """Says what has no vector form; the reader adds the line."""
+class ExpressionReader(Builder, ABC):
+    scope: Scope
+    statement_count, changes = 0, 0  # of the statements read so far; and of those that may have changed a mask
+
+    @abstractmethod
+    def variable_named(self, name: str, seen: Any) -> Any:
+        """The variable that stands for a name that the scope assigns."""
+
+    @abstractmethod
+    def inlined(self, node: ast.Call, stores: bool) -> Any:
+        """The result of a call of a helper; NOT_OUTSIDE if it calls no helper."""
+
+    def outside(self, node: ast.expr) -> Any:
+        """The value of a global or of a module's attribute."""
+        if isinstance(node, ast.Name):
+            local = self.scope.type_of(node) is not None or node.id in {*self.scope.bindings, *self.scope.assignments}
+            found = self.scope.function.namespace.get(node.id, getattr(builtins, node.id, NOT_OUTSIDE))
+            return NOT_OUTSIDE if local else found
+        owner = self.outside(node.value) if isinstance(node, ast.Attribute) else None
+        known = isinstance(owner, ModuleType)
+        return getattr(owner, getattr(node, "attr", ""), NOT_OUTSIDE) if known else NOT_OUTSIDE
+
+    def scalar(self, node: ast.expr) -> Any:
+        value = self.value(node)
+        if not isinstance(value, Scalar):
+            raise Unsupported(f"`{ast.unparse(node):.50}` must be a number here")
+        return value
+
+    def truth(self, node: ast.expr) -> Any:
+        return converted(self.scalar(node), "bool")
+
+    def taken(self, text: str, seen: Any, weak: bool = False) -> Any:
+        """A value from outside the site."""
+        if isinstance(seen, types.BaseTuple):
+            return [self.taken(f"{text}[{n}]", member, weak) for n, member in enumerate(seen)]
+        if isinstance(seen, types.Omitted):
+            seen = numba.typeof(seen.value)
+        if isinstance(seen, types.NoneType | types.DType | types.NumberClass | types.Dispatcher):
+            return None if isinstance(seen, types.NoneType) else seen
+        return self.marked(self.given(text, seen), weak)
+
+    def marked(self, value: Any, weak: bool) -> Any:
+        if not self.rules.numpy or not isinstance(value, Scalar) or weak == self.is_weak(value):
+            return value
+        self.weak |= {value} if weak else set()
+        return value if weak else strong(self, value)
+
+    def name(self, node: ast.Name) -> Any:
+        scope, seen = self.scope, self.scope.type_of(node)
+        weak = key_of(node) in scope.function.weak
+        if node.id in scope.bindings:
+            bound = scope.bindings[node.id]
+            if isinstance(bound, Affine) and isinstance(seen, types.Integer):
+                return self.marked(held_as(bound, kind_of(seen)), weak)
+            same = not isinstance(seen, types.Number | types.Boolean) or self.rules.numpy
+            return bound if same else converted(bound, kind_of(seen))
+        if seen is None:
+            raise Unsupported(f"the type of {node.id} is not known")
+        if node.id not in scope.assignments:
+            return self.taken(node.id, seen, weak)
+        if isinstance(seen, types.Array):
+            raise Unsupported(f"the array {node.id} is exchanged for another inside the loop")
+        variable = self.variable_named(node.id, seen)
+        if isinstance(variable, list):
+            return [converted(member, kind_of(own)) for member, own in zip(variable, seen, strict=True)]
+        return self.marked(converted(variable, kind_of(seen)), weak)
+
+    def constant(self, value: Any, node: ast.expr) -> Any:
+        if isinstance(value, np.ndarray):
+            return self.given(ast.unparse(node), numba.typeof(value))
+        if isinstance(value, tuple):
+            return [self.constant(member, ast.Subscript(node, ast.Constant(n))) for n, member in enumerate(value)]
+        if isinstance(value, complex | np.complexfloating):
+            return self.marked(Complex(*map(scalars.constant, (value.real, value.imag))), type(value) is complex)
+        if value is None or value is ... or isinstance(value, str | type | np.dtype | types.Type) or callable(value):
+            return value
+        return self.marked(scalars.constant(value), not isinstance(value, np.generic))
+
+    def value(self, node: ast.expr) -> Any:
+        if (outside := self.outside(node)) is not NOT_OUTSIDE:
+            return self.constant(outside, node)
+        if isinstance(node, ast.BinOp | ast.UnaryOp) and not any(isinstance(n, ast.Name) for n in ast.walk(node)):
+            # Python folds literals before numba sees them, by its own rules: 2**-1 is 0.5.
+            code = compile(ast.unparse(node), "", "eval")
+            if not any("BINARY" in step.opname for step in dis.get_instructions(code)):
+                return self.constant(eval(code), node)
+        match node:
+            case ast.Constant(constant):
+                return self.constant(constant, node)
+            case ast.Name():
+                return self.name(node)
+            case ast.Tuple(members) | ast.List(members):
+                return [self.value(member) for member in members]
+            case ast.Slice(start, stop, step):
+                bounds = [self.value(bound) if bound else None for bound in (start, stop)]
+                if not (by := whole(self.value(step), "a slice's step") if step else 1):
+                    raise Unsupported("a slice's step is zero")
+                return Slice(bounds[0] and as_index(bounds[0]), bounds[1] and as_index(bounds[1]), by)
+            case ast.Subscript(ast.Name() as owner) | ast.Attribute(ast.Name() as owner) if self.is_tuple(owner):
+                return self.member(node, owner)
+            case ast.Subscript(owner, index):
+                return self.item(self.value(owner), self.index(index))
+            case ast.Attribute(owner, name):
+                return self.attribute(self.value(owner), name)
+            case ast.BinOp(left, ast.MatMult(), right):
+                return product(self, self.value(left), self.value(right))
+            case ast.BinOp(left, op, right):
+                return applied(self, SYMBOLS[type(op)], self.operands([left, right]))
+            case ast.UnaryOp(ast.Not(), operand):
+                return Op("bool", "not", (self.truth(operand),))
+            case ast.UnaryOp(op, operand):
+                return applied(self, UNARY[type(op)], [self.value(operand)])
+            case ast.Compare(left, [op], [right]):
+                return self.comparison(node, left, op, right)
+            case ast.Compare(left, [op, *ops], [middle, *rest]):
+                pair = [ast.Compare(left, [op], [middle]), ast.Compare(middle, ops, rest)]
+                return self.value(ast.BoolOp(ast.And(), [*pair]))
+            case ast.BoolOp(op, [first, *rest]):
+                test, other = self.scalar(first), ast.BoolOp(op, rest) if len(rest) > 1 else rest[0]
+                if test in (TRUE, FALSE) and is_none_test(first):
+                    return test if (test == TRUE) != isinstance(op, ast.And) else self.value(other)
+                return self.choice(test, *((other, test) if isinstance(op, ast.And) else (test, other)))
+            case ast.IfExp(test, yes, no):
+                holds = self.scalar(test)
+                return self.value(yes if holds == TRUE else no) if is_none_test(test) else self.choice(holds, yes, no)
+            case ast.Call():
+                return self.call(node)
+        raise unsupported(node)
+
+    def operands(self, nodes: Sequence[ast.expr]) -> list[Any]:
+        """A branch on the right ends numba's array expression on the left, which is then rounded."""
+        values = [self.value(node) for node in nodes]
+        branches = any(isinstance(part, ast.IfExp | ast.BoolOp) for part in ast.walk(nodes[-1]))
+        if branches and isinstance(first := values[0], Array) and not first.base:
+            values[0] = Array(first.kind, first.shape, first.cell, mask=first.mask)
+        return values
+
+    def comparison(self, node: ast.expr, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Any:
+        if is_none_test(node):
+            seen = self.scope.type_of(left)
+            if isinstance(seen, types.Optional):
+                raise Unsupported(f"{ast.unparse(left)} may or may not be None here")
+            absent = self.value(left) is None if seen is None or isinstance(seen, types.Omitted) else seen == types.none
+            return TRUE if absent == isinstance(op, ast.Is) else FALSE
+        names = [part for part in ast.walk(node) if isinstance(part, ast.Name)]
+        if any(isinstance(part, ast.Constant) and isinstance(part.value, str) for part in ast.walk(node)):
+            if self.scope.prefix or any(name.id in {*self.scope.assignments, *self.scope.bindings} for name in names):
+                raise Unsupported("a string can be compared only if it is set before the loop")
+            return self.given(ast.unparse(node), types.boolean)
+        if type(op) not in COMPARISONS:
+            raise unsupported(node)
+        return applied(self, COMPARISONS[type(op)], self.operands([left, right]))
+
+    def index(self, node: ast.expr) -> Any:
+        """Two masks select the same cells if they have the same text. That of one written out holds for a statement."""
+        value = self.value(node)
+        if not isinstance(value, Array) or value.kind != "bool":
+            return value
+        named = value.text and f"{value.text} after {self.changes}"
+        return replace(value, text=named or f"{ast.unparse(node)} in {self.statement_count}")
+
+    def item(self, owner: Any, index: Any) -> Any:
+        if isinstance(owner, Array):
+            return indexed(self, owner, index if isinstance(index, list) else [index])
+        if isinstance(owner, list) and isinstance(index, Slice):
+            start, stop = (whole(bound, "a bound") if bound else None for bound in (index.start, index.stop))
+            return owner[start : stop : index.step]
+        if isinstance(owner, list) and -len(owner) <= (place := whole(index, "a place in a tuple")) < len(owner):
+            return owner[place]
+        raise Unsupported("only arrays and tuples can be indexed")
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        if name in ("real", "imag") and isinstance(owner, Array | Scalar):
+            return part(name, self, owner)
+        if isinstance(owner, np.dtype) and name == "type":
+            return owner.type
+        if isinstance(owner, Array) and name == "size" and owner.mask:
+            return reduced(self, "count_nonzero", owner.mask, None, kind="int64")
+        if isinstance(owner, Array) and not owner.mask:
+            lengths = [self.plain(length) for length in owner.shape]
+            match name:
+                case "shape":
+                    return list(owner.shape) if lengths == list(owner.shape) else lengths
+                case "size":
+                    return reduce(lambda a, b: applied(self, "*", [a, b]), lengths)
+                case "ndim":
+                    return Affine((), owner.ndim)
+                case "dtype":
+                    return np.dtype(owner.kind)
+                case "T":
+                    return transposed(owner, range(owner.ndim)[::-1])
+        raise Unsupported(f"`.{name}` is not read here")
+
+    def is_tuple(self, node: ast.Name) -> bool:
+        given = node.id not in {*self.scope.bindings, *self.scope.assignments}
+        return given and (
+            isinstance(self.scope.type_of(node), types.BaseTuple) or isinstance(self.outside(node), tuple)
+        )
+
+    def member(self, node: Any, owner: ast.Name) -> Any:
+        members = self.scope.type_of(owner) or numba.typeof(self.outside(owner))
+        key = getattr(node, "attr", None) or whole(self.value(node.slice), "a place in a tuple")
+        place = members.fields.index(key) if key in getattr(members, "fields", ()) else key
+        if not isinstance(place, int) or not -len(members) <= place < len(members):
+            raise unsupported(node)
+        return self.taken(ast.unparse(node), members[place], key_of(owner) in self.scope.function.weak)
+
+    def call(self, node: ast.Call) -> Any:
+        if (result := self.inlined(node, stores=False)) is not NOT_OUTSIDE:
+            return result
+        function, owner = self.outside(node.func), list[Any]()
+        if function is NOT_OUTSIDE and isinstance(node.func, ast.Attribute) and node.func.attr != "type":
+            if node.func.attr == "outer" and isinstance(ufunc := self.outside(node.func.value), np.ufunc):
+                return called(self, paired, [ufunc, *map(self.value, node.args)], {})
+            if node.func.attr not in METHODS:
+                raise Unsupported(f"a call of .{node.func.attr} is not read")
+            owner = [self.value(node.func.value)]
+        elif function is NOT_OUTSIDE:
+            function = self.value(node.func)
+        elif function is not len and function not in READ and not is_known(function):
+            raise Unsupported(f"a call of {getattr(function, '__name__', 'this function')} is not read")
+        arguments = [*owner, *map(self.value, node.args)]
+        keywords = {keyword.arg or "*": self.value(keyword.value) for keyword in node.keywords}
+        if owner or function in READ:
+            return called(self, METHODS[node.func.attr] if owner else READ[function], arguments, keywords)  # type: ignore
+        if keywords or not arguments:
+            raise Unsupported("a call with these arguments is not read")
+        if function is len:
+            first = arguments[0]
+            if isinstance(first, list):
+                return Affine((), len(first))
+            return self.attribute(first, "size") if array_of(first, True).mask else self.plain(first.shape[0])
+        if function in (min, max) and len(arguments) == 1 and isinstance(arguments[0], list):
+            arguments = arguments[0]
+        if isinstance(function, types.NumberClass):
+            function = function.instance_type
+        return applied(self, function, arguments)
+
+    def choice(self, test: Any, *arms: ast.expr | Expr) -> Any:
+        blocks, values = [], []
+        for arm in arms:
+            with self.block() as out:
+                values.append(self.scalar(arm) if isinstance(arm, ast.expr) else arm)
+            blocks.append(out)
+        if scalars.is_constant(test) and values[0].kind != values[1].kind:
+            raise Unsupported(scalars.MIXED)
+        mixed = self.rules.numpy and len({(value.kind, self.is_weak(value)) for value in values}) > 1
+        if mixed and {value.kind for value in values} - {"float64", "int64", "bool"}:
+            raise Unsupported("a choice gives either of two types here; convert one")
+        weak = all(map(self.is_weak, values))
+        if not any(blocks) and not any(isinstance(value, Complex) for value in values):
+            return self.marked(scalars.select(converted(test, "bool"), *values), weak)  # type: ignore[arg-type]
+        result = self.variable("chosen", unified([value.kind for value in values]))
+        for block, value in zip(blocks, values, strict=True):
+            with self.block() as out:
+                self.put(result, value)
+            block += out
+        self.out.append(If(converted(test, "bool"), *blocks, self.line))  # type: ignore[arg-type, call-arg]
+        return self.marked(result, weak)
 
 
-def kind_of(numba_type: Any) -> str:
-    kind = str(types.unliteral(numba_type))
-    if isinstance(numba_type, types.List):
-        raise Unsupported("a list is not scheduled; make it an array with np.asarray")
-    if kind not in KINDS:
-        raise Unsupported(f"values of type {kind} are not scheduled, only booleans, integers and real floats")
-    return kind
+def is_known(function: Any) -> bool:
+    """Whether a function may be one of numbers."""
+    module = getattr(function, "__module__", None)
+    builtin = function in (abs, min, max, pow, round, complex, np.angle)
+    return builtin or module in ("math", "cmath") or isinstance(function, np.ufunc) or is_conversion(function)
 
 
-def unified(kinds: Sequence[str]) -> str:
-    return kind_of(typing_context().unify_types(*map(numba_type, kinds)))
+def is_none_test(node: ast.expr) -> bool:
+    match node:
+        case ast.Compare(ast.Name(), [ast.Is() | ast.IsNot()], [ast.Constant(None)]):
+            return True
+    return False
 
 
-def is_float(kind: str) -> bool:
-    return kind.startswith("float")
-
-
-def constant(value: Any) -> Expr:
-    if isinstance(value, np.generic) and value.dtype.name in KINDS:
-        return cast(constant(value.item()), value.dtype.name)
-    if type(value) is int and -(2**63) < value < 2**63:
-        return Affine((), value)
-    if type(value) is int and 2**63 <= value < 2**64:
-        return cast(Affine() + value, "uint64")
-    if type(value) is bool:
-        return Const("bool", repr(value))
-    if type(value) is float:
-        return Const("float64", repr(value) if math.isfinite(value) else f"float64('{value}')")
-    raise Unsupported(f"the value {value!r:.40} is no number")
-
-
-def as_index(expr: Expr) -> Expr:
-    """An integer as int64. A loop variable or size that numba holds in another integer type becomes affine again."""
-    if "int" not in expr.kind:
-        raise Unsupported("an index or a bound is not an integer")
-    return expr.operands[0] if isinstance(expr, Op) and expr.op == "same" else cast(expr, "int64")
-
-
-def held_as(value: Affine, kind: str) -> Expr:
-    """A value that is known to fit in `kind`, unlike one that is cast to it."""
-    return value if kind == "int64" else Op(kind, "same", (value,))
-
-
-def signature(function: Any, arguments: Sequence[Expr]) -> tuple[list[Expr], str]:
-    """The arguments cast to what numba's chosen overload takes, and its result's kind."""
-    context = typing_context()
-    given = [numba_type(argument.kind) for argument in arguments]
-    chosen = context.resolve_function_type(context.resolve_value_type(function), given, {})
-    if chosen is None:
-        raise Unsupported(f"numba has no {function.__name__} for these types")
-    kinds = [kind_of(taken) for taken in chosen.args]
-    casts = [
-        as_index(argument) if kind == "int64" and "int" in argument.kind else cast(argument, kind)
-        for argument, kind in zip(arguments, kinds, strict=True)
-    ]
-    return casts, kind_of(chosen.return_type)
-
-
-def binary(op: str, left: Expr, right: Expr) -> Expr:
-    (a, b), kind = signature(OPERATORS[op], [left, right])
-    if isinstance(a, Affine) and isinstance(b, Affine):
-        if op in ("+", "-"):
-            return a + b if op == "+" else a - b
-        if op == "*" and not (a.terms and b.terms):
-            return a * b.offset if a.terms else b * a.offset
-        if op in ("//", "%") and not a.terms and not b.terms and b.offset:
-            return Affine((), OPERATORS[op](a.offset, b.offset))
-    if op in ("<", "<=", ">", ">=", "==", "!="):
-        if a.kind != b.kind:
-            raise Unsupported(f"comparing {a.kind} with {b.kind} is not scheduled; cast one side")
-        return Op("bool", op, (a, b))
-    if op == "**":
-        return power(cast(a, kind), right, b)
-    if op in ("//", "%") and is_float(kind):
-        raise Unsupported(f"`{op}` on floats has no vector form; use math.floor")
-    return Op(kind, op, (cast(a, kind), cast(b, kind)))
-
-
-def power(base: Expr, written: Expr, exponent: Expr) -> Expr:
-    kind = base.kind
-    if isinstance(written, Affine) and not written.terms and 0 <= written.offset <= 64:
-        return Op(kind, "**", (base, written))
-    if isinstance(written, Affine) and not written.terms and -64 <= written.offset < 0 and kind == "float64":
-        return Op(kind, "/", (constant(1.0), Op(kind, "**", (base, written * -1))))
-    if not is_float(exponent.kind):
-        raise Unsupported("an integer exponent must be a small constant; make it a float")
-    return Op(kind, "pow", (base, cast(exponent, kind)))
-
-
-def unary(op: ast.unaryop, operand: Expr) -> Expr:
-    if isinstance(op, ast.Not):
-        return Op("bool", "not", (cast(operand, "bool"),))
-    name, function = UNARY[type(op)]
-    (value,), kind = signature(function, [operand])
-    if isinstance(value, Affine) and name == "neg":
-        return value * -1
-    value = cast(value, kind) if value.kind == "bool" else value  # numba widens other integers only afterwards
-    return cast(Op(value.kind, name, (value,)) if name else value, kind)
-
-
-def is_constant(expr: Expr) -> bool:
-    return not any(isinstance(part, Var | Load) or getattr(part, "terms", ()) for part in subexpressions(expr))
-
-
-def select(test: Expr, yes: Expr, no: Expr) -> Expr:
-    kind = unified([yes.kind, no.kind])
-    return Op(kind, "select", (cast(test, "bool"), cast(yes, kind), cast(no, kind)))
-
-
-def call(function: Any, arguments: Sequence[Expr]) -> Expr:
-    """A call of one of the built-in, `math` or NumPy functions that have a vector form."""
-    if function in (min, max) and len(arguments) > 1:
-
-        def pair(a: Expr, b: Expr) -> Expr:
-            kind = unified([a.kind, b.kind])
-            return Op(kind, function.__name__, (cast(a, kind), cast(b, kind)))
-
-        return reduce(pair, arguments)
-    if function in (pow, np.power) and len(arguments) == 2 and (function is pow or is_float(arguments[1].kind)):
-        return binary("**", *arguments) if function is pow else call(math.pow, signature(function, arguments)[0])
-    if function in (np.minimum, np.maximum):
-        given, kind = signature(function, arguments)
-        a, b = (cast(value, kind) for value in given)
-        keeps = Op("bool", "<=" if function is np.minimum else ">=", (a, b))
-        return select(Op("bool", "|", (keeps, Op("bool", "!=", (a, a)))), a, b)
-    if function in (math.isnan, np.isnan):
-        return Op("bool", "!=", (arguments[0], arguments[0]))
-    converts = function in (int, float, bool) or isinstance(function, types.Number | types.Boolean)
-    if len(arguments) == 1 and (converts or (isinstance(function, type) and issubclass(function, np.generic))):
-        return cast(arguments[0], signature(function, arguments)[1])
-    name = FUNCTIONS.get(function, "")
-    if not name or (function is round and len(arguments) > 1):
-        shown = getattr(function, "__name__", "this function")
-        raise Unsupported(f"a call of {shown} has no vector form; write it as a loop over scalars, or move it out")
-    given, kind = signature(function, arguments)
-    if function is math.pow and not is_float(given[1].kind):
-        return power(cast(given[0], kind), arguments[1], given[1])
-    if name != "abs" and not is_float(kind):
-        if name not in ("floor", "ceil", "trunc", "rint"):
-            raise Unsupported(f"{function.__name__} of integers has no vector form; use an operator, or floats")
-        return cast(Op(given[0].kind, name, tuple(given)) if is_float(given[0].kind) else given[0], kind)
-    return Op(kind, name, tuple(cast(value, kind) for value in given))
+def unsupported(node: ast.AST) -> Unsupported:
+    return Unsupported(f"`{ast.unparse(node).splitlines()[0]:.50}` is not read")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 import copy
+import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from numba import types
@@ -13,12 +14,42 @@ from numba.extending import intrinsic
 
 from toolkit.loops.runtime.internals import infer_types
 
-Position = tuple[int, int]
+Types = dict[int, Any]  # by the key of a name
 PROBE = "_looplab_probe"
+KEYS = itertools.count(1)
 
 
-def position(node: ast.expr) -> Position:
-    return node.lineno, node.col_offset
+def keyed(tree: ast.FunctionDef) -> ast.FunctionDef:
+    """A copy in which each statement and name has a number, by which it is known in further copies."""
+    tree = copy.deepcopy(tree)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.stmt | ast.Name):
+            vars(node)["key"] = next(KEYS)
+    return tree
+
+
+def key_of(node: ast.AST) -> int:
+    return getattr(node, "key", 0)
+
+
+def uses(statement: ast.stmt) -> list[ast.Name]:
+    """The names that a statement itself reads, apart from the statements and functions inside it."""
+
+    def within(node: ast.AST) -> Iterator[ast.Name]:
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            yield node
+        for child in ast.iter_child_nodes(node):
+            if not isinstance(child, ast.stmt | ast.Lambda | ast.ListComp | ast.GeneratorExp):
+                yield from within(child)
+
+    updated = [statement.target] if isinstance(statement, ast.AugAssign) else []
+    return [*within(statement), *(target for target in updated if isinstance(target, ast.Name))]
+
+
+def targets(statement: ast.stmt) -> list[ast.Name]:
+    """The names that a plain assignment binds."""
+    nodes = [node for target in getattr(statement, "targets", ()) for node in ast.walk(target)]
+    return [node for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
 
 
 def bound_names(tree: ast.AST) -> list[str]:
@@ -33,40 +64,37 @@ def infer(tree: ast.FunctionDef, scope: Mapping[str, Any], argument_types: Seque
     infer_types(namespace[tree.name], argument_types, **options)
 
 
+def local_names(tree: ast.FunctionDef) -> set[str]:
+    return {*bound_names(tree), *(parameter.arg for parameter in ast.walk(tree.args) if isinstance(parameter, ast.arg))}
+
+
 def variable_types(
-    tree: ast.FunctionDef, scope: Mapping[str, Any], argument_types: Sequence[Any], everywhere: bool, **options: Any
-) -> dict[Position, Any]:
-    """The type of each local variable where it is read: in loops, or `everywhere`."""
-    local = {
-        *bound_names(tree),
-        *(parameter.arg for parameter in ast.walk(tree.args) if isinstance(parameter, ast.arg)),
-    }
-    labels: list[Position] = []
-    found: dict[Position, Any] = {}
+    tree: ast.FunctionDef, scope: Mapping[str, Any], argument_types: Sequence[Any], **options: Any
+) -> Types:
+    """The type of each local variable where it is read or assigned. There is none in code that numba drops as dead."""
+    local, labels, found = local_names(tree), list[list[ast.Name]](), Types()
 
     @intrinsic(prefer_literal=True)
-    def probe(typing: Any, label: Any, value: Any) -> Any:
-        found[labels[label.literal_value]] = types.unliteral(value)  # called again as a type widens; the last stands
-        return value(label, value), None
+    def probe(typing: Any, label: Any, values: Any) -> Any:
+        names = labels[label.literal_value]  # it is called again as a type widens; the last stands
+        by_name = dict(zip(dict.fromkeys(name.id for name in names), values, strict=True))
+        found.update({key_of(name): types.unliteral(by_name[name.id]) for name in names})
+        return types.none(label, values), None
 
-    def probed(node: ast.Name) -> ast.Call:
-        labels.append(position(node))
-        return ast.Call(ast.Name(PROBE, ast.Load()), [ast.Constant(len(labels) - 1), ast.Name(node.id, ast.Load())], [])
+    def probed(given: list[ast.Name]) -> list[ast.stmt]:
+        labels.append(names := [name for name in given if name.id in local])
+        values = "".join(f"{name}, " for name in dict.fromkeys(name.id for name in names))
+        return ast.parse(f"{PROBE}({len(labels) - 1}, ({values}))").body if names else []
 
     class Probing(ast.NodeTransformer):
-        depth = int(everywhere)
-
         def visit(self, node: Any) -> Any:
-            if isinstance(node, ast.Lambda | ast.ListComp | ast.FunctionDef):
+            if not isinstance(node, ast.stmt) or isinstance(node, ast.FunctionDef):
                 return node
-            if self.depth and isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and node.id in local:
-                return probed(node)
-            if self.depth and isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-                return [ast.Expr(probed(node.target)), self.generic_visit(node)]
-            self.depth += isinstance(node, ast.For)
             self.generic_visit(node)
-            self.depth -= isinstance(node, ast.For)
-            return node
+            if isinstance(node, ast.While):
+                node.body[:0] = probed(uses(node))
+                return node
+            return [*probed(uses(node)), node, *probed(targets(node))]
 
     marked = copy.deepcopy(tree)
     Probing().generic_visit(marked)

@@ -1,4 +1,4 @@
-"""Learns the sizes that each nest is called with, by running the code around the nests in plain Python."""
+"""Learns the sizes at each statement by running the function in plain Python, with a few steps of each loop."""
 
 from __future__ import annotations
 
@@ -6,25 +6,64 @@ import ast
 import contextlib
 import copy
 import io
+import random
 import time
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numba
 import numpy as np
 
 from toolkit.loops.loading import HELD
-from toolkit.loops.reading.inference import bound_names
+from toolkit.loops.reading.inference import bound_names, key_of
 
-SECONDS = 0.5
-RECORD, TICK, CHECKED = "_looplab_record", "_looplab_tick", "_looplab_checked"
+SECONDS = 0.25  # after that, each loop takes only its first step
+MOST_VISITS = 27
+VISIT, STEPS = "_looplab_visit", "_looplab_steps"
+
+
+@dataclass(frozen=True)
+class Seen:
+    """An array without its contents."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    span: tuple[int, int]
+    layout: str
+
+    @classmethod
+    def of(cls, value: Any) -> Any:
+        if isinstance(value, tuple):
+            parts = map(cls.of, value)
+            return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
+        if type(value) is not np.ndarray:
+            return value
+        layout = "C" if value.flags.c_contiguous else "F" if value.flags.f_contiguous else "A"
+        return cls(value.dtype, value.shape, value.strides, np.lib.array_utils.byte_bounds(value), layout)
+
+    def in_pairs(self) -> Seen:
+        """As a nest sees it: a complex array has a last axis for its two parts."""
+        if self.dtype.kind != "c":
+            return self
+        part = np.dtype(f"f{self.dtype.itemsize // 2}")
+        return Seen(part, (*self.shape, 2), (*self.strides, part.itemsize), self.span, self.layout)
+
+
+@dataclass
+class Visits:
+    """The local variables before a statement on some of its runs, and an estimate of how often it runs."""
+
+    variables: list[dict[str, Any]] = field(default_factory=list)
+    calls: float = 0
+    repeated: frozenset[str] = frozenset()  # what the loops around it assign
 
 
 @dataclass
 class ObservedSizes:
-    """A nest's integers, shapes and strides at its first call. `varying` names those that later calls changed."""
+    """A site's integers, shapes and strides on one of its runs. `varying` names those that differ on others."""
 
     values: dict[str, int] = field(default_factory=dict)
     varying: set[str] = field(default_factory=set)
@@ -34,72 +73,96 @@ class ObservedSizes:
     def fixed(self) -> dict[str, int]:
         return {name: value for name, value in self.values.items() if name not in self.varying}
 
-    def add(self, inputs: Mapping[str, Any]) -> None:
-        values = {name: int(value) for name, value in inputs.items() if isinstance(value, int | np.integer)}
-        for name, array in inputs.items():
-            for axis in range(array.ndim if isinstance(array, np.ndarray) else 0):
-                values |= {f"{name}.shape[{axis}]": array.shape[axis], f"{name}.strides[{axis}]": array.strides[axis]}
-        self.values = self.values or values
-        self.varying |= {name for name, value in self.values.items() if values.get(name) != value}
-        self.calls += 1
+    @classmethod
+    def of(cls, runs: Sequence[Mapping[str, Any]], visits: Visits, typical: int = 0) -> ObservedSizes:
+        found = [sizes_in(run) for run in runs]
+        values = found[typical] if found else {}
+        varying = {
+            name for name in values if name in visits.repeated or any(f.get(name) != values[name] for f in found)
+        }
+        return cls(values, varying, round(visits.calls) * bool(found))
 
 
-def observe(
-    tree: ast.FunctionDef,
-    preamble: str,
-    sites: Mapping[int, tuple[Mapping[str, str], Sequence[str]]],
-    arguments: Sequence[Any],
-    notice: Any = None,
-) -> dict[int, ObservedSizes]:
-    """`sites` gives, by line, each nest's prelude and parameters. The nests themselves are skipped.
+def sizes_in(variables: Mapping[str, Any]) -> dict[str, int]:
+    values = {name: int(value) for name, value in variables.items() if isinstance(value, int | np.integer)}
+    for name, array in ((name, value.in_pairs()) for name, value in variables.items() if isinstance(value, Seen)):
+        for axis, (length, stride) in enumerate(zip(array.shape, array.strides, strict=True)):
+            values |= {f"{name}.shape[{axis}]": length, f"{name}.strides[{axis}]": stride}
+    return values
 
-    Code that is slow in Python, or that fails in it, ends the observation early. That costs only speed: the
-    generated code tests every size that it relies on.
-    """
-    observations, deadline = {line: ObservedSizes() for line in sites}, time.monotonic() + SECONDS
 
-    def tick() -> None:
-        if time.monotonic() > deadline:
-            raise TimeoutError
+class Sampling(ast.NodeTransformer):
+    """Shortens every loop, and with `visits` puts a call before each statement that records it."""
 
-    class Skipping(ast.NodeTransformer):
-        def __init__(self, lines: Collection[int]) -> None:
-            self.lines, self.repeated = lines, frozenset[str]()
+    def __init__(self, visits: dict[int, Visits] | None) -> None:
+        self.visits, self.repeated = visits, frozenset[str]()
 
-        def visit(self, node: Any) -> Any:
-            if isinstance(node, ast.For) and node.lineno in self.lines:
-                prelude, inputs = sites[node.lineno]
-                observations[node.lineno].varying |= self.repeated & set(inputs)
-                lines = [f"{name} = {text}" for name, text in prelude.items()]
-                values = ", ".join(f"{name!r}: {name}" for name in inputs)
-                return ast.parse("\n".join([*lines, f"{RECORD}({node.lineno}, {{{values}}})"])).body
-            if not isinstance(node, ast.For | ast.While):
-                return self.generic_visit(node)
-            outer, self.repeated = self.repeated, self.repeated | set(bound_names(node))
-            self.generic_visit(node)
-            self.repeated, node.body = outer, [*ast.parse(f"{TICK}()").body, *node.body]
+    def visit(self, node: Any) -> Any:
+        if not isinstance(node, ast.stmt) or isinstance(node, ast.FunctionDef):
             return node
+        notes = []
+        if self.visits is not None:
+            self.visits[key_of(node)].repeated = self.repeated
+            notes = ast.parse(f"{VISIT}({key_of(node)}, {VISIT}.locals())").body
+        if isinstance(node, ast.Raise | ast.Assert):  # the values are not the real ones
+            return [*notes, ast.Pass()]
+        if not isinstance(node, ast.For | ast.While):
+            after = ast.parse(f"{VISIT}({-key_of(node)}, {VISIT}.locals())").body
+            return [*notes, self.generic_visit(node), *after * (bool(notes) and isinstance(node, ast.Assign))]
+        outer, self.repeated = self.repeated, self.repeated | set(bound_names(node))
+        self.generic_visit(node)
+        self.repeated = outer
+        if isinstance(node, ast.While):
+            leave = ast.If(ast.UnaryOp(ast.Not(), node.test), [ast.Break()], [])
+            node = ast.For(ast.Name("_looplab_step"), ast.Constant(None), [leave, *node.body], [], lineno=0)
+        node.iter = ast.Call(ast.Name(STEPS), [node.iter], [])
+        return [*notes, ast.Try([node], [ast.ExceptHandler(ast.Name("Exception"), None, [ast.Pass()])], [], [])]
 
-    # Helpers meet arrays that the skipped nests never filled, so they check bounds, and tick if they might not end.
+
+def observe(tree: ast.FunctionDef, preamble: str, arguments: Sequence[Any], compiled: bool) -> dict[int, Visits]:
+    """The visits of each statement, by its key; minus the key gives those after an assignment. The
+    arguments may be changed.
+
+    Helpers run in Python too, unless they are to stay `compiled`. Code that fails in Python ends the observation
+    early. That costs only speed: the generated code tests every size that it relies on.
+    """
+    visits: dict[int, Visits] = defaultdict(Visits)
+    deadline, weights = time.monotonic() + SECONDS, [1.0]
+
+    def visit(key: int, variables: Mapping[str, Any]) -> None:
+        visits[key].calls += weights[-1]
+        if len(visits[key].variables) < MOST_VISITS:
+            visits[key].variables.append({name: Seen.of(value) for name, value in variables.items()})
+
+    def steps(source: Any) -> Iterator[Any]:
+        """The first, middle and last steps where those can be had, and otherwise the first three."""
+        count, source = (3 if time.monotonic() < deadline else 1), range(100) if source is None else source
+        if isinstance(source, range | np.ndarray):
+            length, places = len(source), sorted({0, len(source) // 2, len(source) - 1})
+            chosen = [source[place] for place in places[: min(count, length)]]
+        else:
+            chosen, length = [step for _, step in zip(range(count), source, strict=False)], 100
+        weights.append(weights[-1] * length / max(len(chosen), 1))
+        try:
+            yield from chosen
+        finally:
+            weights.pop()
+
     module = ast.parse(preamble)
     for helper in (node for node in module.body if isinstance(node, ast.FunctionDef)):
-        if "stencil(" in ast.unparse(helper.decorator_list[0]):
-            continue
-        endless = any(isinstance(node, ast.While) for node in ast.walk(helper))
-        helper.decorator_list = [] if endless else [ast.Name(CHECKED)]
-        if endless:
-            Skipping(()).visit(helper)
-    module.body.append(Skipping(sites).visit(copy.deepcopy(tree)))
-    scope: dict[str, Any] = {RECORD: notice or (lambda line, inputs: observations[line].add(inputs)), TICK: tick}
-    scope |= {
-        "__name__": "looplab_kernel",
-        "__held__": HELD,
-        CHECKED: numba.njit(boundscheck=True, error_model="numpy"),
-    }
-    exec(ast.unparse(module), scope)
-    random_state = np.random.get_state()
+        decorator = "".join(map(ast.unparse, helper.decorator_list))
+        if "stencil(" not in decorator and not (compiled and "njit(" in decorator):
+            helper.decorator_list = []
+            Sampling(None).generic_visit(helper)
+    module.body.append(Sampling(visits).generic_visit(copy.deepcopy(tree)))  # type: ignore[arg-type]
+    vars(visit)["locals"] = locals  # the function may have its own use for that name
+    scope: dict[str, Any] = {VISIT: visit, STEPS: steps, "__name__": "looplab_kernel", "__held__": HELD}
+    exec(ast.unparse(ast.fix_missing_locations(module)), scope)
+    states = np.random.get_state(), random.getstate()
     with contextlib.suppress(Exception), warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")
-        scope[tree.name](*arguments)
-    np.random.set_state(random_state)
-    return observations
+        with np.errstate(all="ignore"):
+            scope[tree.name](*arguments)
+    np.random.set_state(states[0])
+    random.setstate(states[1])
+    return visits

@@ -8,32 +8,75 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolkit.loops.reading.inference import Position, bound_names
-from toolkit.loops.tree import Expr, Statement, Var
+from numba import types
+
+from toolkit.loops.reading.inference import Types, key_of
+from toolkit.loops.reading.liveness import Liveness
+from toolkit.loops.tree import Statement, Var
 
 
 @dataclass(frozen=True)
-class View:
-    """An array with some of its indices given; None stands for an axis that is still open."""
+class Function:
+    """What is known of a function for given argument types."""
 
-    array: str
-    type: Any
-    indices: tuple[Expr | None, ...]
+    types: Types
+    liveness: Liveness
+    namespace: Mapping[str, Any]
+    helpers: Mapping[str, ast.FunctionDef]
+    locals: Mapping[str, Any] = field(default_factory=dict)  # the types that `locals=` forces
+    weak: frozenset[int] = frozenset()  # the keys of the names that hold Python's own numbers, under NumPy's rules
+
+
+@dataclass(frozen=True)
+class Flags:
+    """A loop goes on while `going` holds. The rest of its step, or of a helper, runs while `active` does."""
+
+    going: Var | None
+    active: Var | None
 
 
 @dataclass
 class Scope:
-    """The names of one function: the user's own, or an inlined helper."""
+    """The names of one statement of the user's function, or of an inlined helper."""
 
     region: ast.AST
-    types: Mapping[Position, Any]
-    bindings: dict[str, Any] = field(default_factory=dict)  # names that stand for an index, a view or an argument
-    variables: dict[str, Var] = field(default_factory=dict)
-    counters: set[str] = field(default_factory=set)  # the variables of its loops
+    function: Function
+    bindings: dict[str, Any] = field(default_factory=dict)  # names that stand for an index, an array or an argument
+    variables: dict[str, Any] = field(default_factory=dict)
+    counters: set[str] = field(default_factory=set)  # the variables of its loops that are used after them
     pruned: bool = False  # whether an `if` has a constant test, whose other arm numba may never type
     prefix: str = ""
-    depth: int = 0  # how many loops are around a helper's call
+    flags: list[Flags] = field(default_factory=list)
     returns: list[tuple[list[Statement], Any]] = field(default_factory=list)  # each with the block that it ends
 
     def __post_init__(self) -> None:
-        self.assignments = Counter(bound_names(self.region))
+        self.swaps: list[Any] = []
+        self.assignments = Counter(self.rebound(self.region))
+        self.swaps = [node for node in ast.walk(self.region) if self.swaps_own_arrays(node)]
+        self.assignments = Counter(self.rebound(self.region))
+        loops = [node.target for node in ast.walk(self.region) if isinstance(node, ast.For)]
+        self.ordinary = set(self.assignments - Counter(name for target in loops for name in self.rebound(target)))
+        self.uses: dict[str, list[ast.Name]] = {}
+        updated = {node.target for node in ast.walk(self.region) if isinstance(node, ast.AugAssign)}
+        for node in (node for node in ast.walk(self.region) if isinstance(node, ast.Name)):
+            if (isinstance(node.ctx, ast.Load) or node in updated) and key_of(node) in self.function.types:
+                self.uses.setdefault(node.id, []).append(node)
+
+    def type_of(self, node: ast.AST) -> Any:
+        return self.function.types.get(key_of(node))
+
+    def swaps_own_arrays(self, node: ast.AST) -> bool:
+        """Whether it is `a, b = b, a`, for arrays that are assigned just once more here."""
+        match node:
+            case ast.Assign([ast.Tuple([ast.Name(a), ast.Name(b)])], ast.Tuple([ast.Name(c) as first, ast.Name(d)])):
+                once = self.assignments[a] == self.assignments[b] == 2
+                return once and (a, b) == (d, c) and isinstance(self.type_of(first), types.Array)
+        return False
+
+    def rebound(self, region: ast.AST) -> list[str]:
+        """The names that get a new value there, once for each time. `array += x` only changes the cells."""
+        updates = [node.target for node in ast.walk(region) if isinstance(node, ast.AugAssign)]
+        kept = {target for target in updates if isinstance(self.type_of(target), types.Array)}
+        kept |= {name for swap in self.swaps for name in swap.targets[0].elts}
+        names = [n for n in ast.walk(region) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
+        return [name.id for name in names if name not in kept]

@@ -19,26 +19,31 @@ from toolkit.loops.tree import (
     Body,
     Expr,
     If,
-    Load,
     Loop,
     Names,
     Op,
     Refusal,
+    Statement,
     Store,
     Var,
     accesses,
     assigned,
     carried,
+    declared,
     evaluated,
     exposed,
     extremes,
+    mentioned,
+    nested,
+    perfect,
     rewritten,
     variables,
     walk,
+    with_blocks,
 )
 
 MAX_DEPTH = 8
-MAX_ACCESSES = 64
+MAX_ACCESSES = 160
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ class Nest:
     """`band` holds rectangular loops, without their bodies, that may run in any order.
 
     Where a loop was triangular, `within` says which of the band's iterations really happen. `results` are the
-    reductions that the code after the nest reads; such a nest has no band.
+    variables that the code after the nest reads; such a nest has no band. One that is not `scheduled` runs as it is.
     """
 
     band: tuple[Loop, ...]
@@ -55,10 +60,22 @@ class Nest:
     results: tuple[str, ...]
     flags: tuple[str, ...]
     line: int
+    scheduled: bool = True
 
     @cached_property
     def accesses(self) -> list[Access]:
         return list(accesses(self.body, self.band))
+
+    @property
+    def is_irregular(self) -> bool:
+        loops, data = [loop for level in self.levels for loop in level], assigned(self.body).keys()
+        updates = any(access.combine for access in self.accesses)
+        return updates or bool(declared(self.body)) or any(loop.going or loop.bound_names & data for loop in loops)
+
+    @property
+    def result_kinds(self) -> dict[str, str]:
+        kinds = assigned(self.body)
+        return {name: kinds[name] for name in self.results}
 
     @cached_property
     def levels(self) -> list[list[Loop]]:
@@ -69,24 +86,44 @@ class Nest:
     @cached_property
     def bounding(self) -> set[str]:
         """Loops that another's bounds depend on. They take one value at a time, so they cannot be rows or lanes."""
-        return {name for level in self.levels for loop in level for name in loop.bound_names}
+        names = {name for level in self.levels for loop in level for name in loop.bound_names}
+        counts = Counter(s.name for s, _ in walk(self.body) if isinstance(s, Assign))
+        if not names & counts.keys():
+            return names
+        sources = legality.behind(self.body, names & counts.keys()) | names
+        if sources & declared(self.body).keys() or any(counts[name] > 1 for name in sources):
+            ragged = [(s, around) for s, around in walk(self.body, self.band) if isinstance(s, Loop)]
+            sources |= {outer.var for loop, around in ragged if loop.bound_names & counts.keys() for outer in around}
+        return sources | (variables([self.within]) if self.within else set())
 
     def lane_reductions(self, loop: Loop) -> dict[str, str]:
         """What one of the body's loops combines across lanes when it is vectorised; raises if it cannot be."""
-        if loop.var in {name for inner, _ in walk(loop.body) if isinstance(inner, Loop) for name in inner.bound_names}:
+        inner = {name for other, _ in walk(loop.body) if isinstance(other, Loop) for name in other.bound_names}
+        if loop.var in inner or (inner & assigned(self.body).keys() and loop.var in self.bounding):
             raise Refusal(loop.line, f"the length of an inner loop depends on {loop.var}")
         if refusal := legality.dependence(loop, list(accesses((loop,)))):
             raise refusal
         combined = legality.reductions(loop, self.flags)
-        for statement in legality.escaping(loop, exposed(without(self.body, loop)) | read_after(self.body, loop)):
+        later = exposed(without(self.body, loop)) | read_after(self.body, loop) | set(self.results)
+        for statement in legality.escaping(loop, later, combined):
             raise Refusal(statement.line, f"the last value of {statement.name} is used after loop {loop.var}")
-        return combined
+        return {name: way for name, way in combined.items() if name in later or not way.startswith("with ")}
+
+    @cached_property
+    def merged(self) -> dict[str, str]:
+        """The totals and arrays of which each thread needs its own, with the way in which these are then joined."""
+        ways = {access.cell.array: access.combine for access in self.accesses if access.combine}
+        if self.band or not self.scheduled or len(self.body) > 1 or not isinstance(loop := self.body[0], Loop):
+            return ways if self.band else {}
+        totals = legality.reductions(loop, self.flags)
+        return ways | {name: totals[name] for name in self.results}
 
     @cached_property
     def chain(self) -> tuple[Loop, ...]:
         """The body's loops, if they form one line of descent with bounds that no loop changes."""
         own = {loop.var for loop in self.band} | {loop.var for level in self.levels for loop in level}
-        plain = all(len(level) == 1 and not level[0].bound_names & own for level in self.levels)
+        own |= assigned(self.body).keys()
+        plain = all(len(each) == 1 and not each[0].bound_names & own and not each[0].going for each in self.levels)
         return tuple(level[0] for level in self.levels) if plain else ()
 
     @cached_property
@@ -105,12 +142,7 @@ class Nest:
 
 
 def without(body: Body, loop: Loop) -> Body:
-    def kept(statement: Loop | If | Assign | Store) -> Loop | If | Assign | Store:
-        if isinstance(statement, If):
-            return replace(statement, body=without(statement.body, loop), orelse=without(statement.orelse, loop))
-        return replace(statement, body=without(statement.body, loop)) if isinstance(statement, Loop) else statement
-
-    return tuple(kept(statement) for statement in body if statement is not loop)
+    return tuple(with_blocks(s, lambda block: without(block, loop)) for s in body if s is not loop)
 
 
 def read_after(body: Body, loop: Loop) -> set[str]:
@@ -130,30 +162,24 @@ def nests_of(loop: Loop, live: set[str], flags: tuple[str, ...], names: Names) -
     """The nests that do a loop's work, one after another. `live` names what the code after it reads."""
     if max(len(around) for _, around in walk((loop,))) > MAX_DEPTH or len(list(accesses((loop,)))) > MAX_ACCESSES:
         raise Refusal(loop.line, f"a nest may have {MAX_DEPTH} levels and {MAX_ACCESSES} array accesses; split it up")
-    for statement in legality.escaping(loop, live):
-        raise Refusal(statement.line, f"the last value of {statement.name} is used after the loop")
-    if band_of(deepened(loop)):
+    results = tuple(name for name in assigned(loop.body) if name in live)
+    if not results and band_of(deepened(loop)):
         return [banded(part, flags, names) for part in distributed(loop)]
-    body = promoted((loop,), names)
-    nest = Nest((), body, None, tuple(name for name in carried(loop.body) if name in live), flags, loop.line)
+    nest = Nest((), promoted((loop,), names), None, results, flags, loop.line)
     (outermost,) = nest.levels[0]
     if refusal := legality.dependence(outermost, list(accesses((outermost,)))):
         raise refusal
-    legality.reductions(outermost, flags)
-    return [nest]
-
-
-def perfect(loop: Loop) -> list[Loop]:
-    chain = [loop]
-    while len(chain[-1].body) == 1 and isinstance(inner := chain[-1].body[0], Loop):
-        chain.append(inner)
-    return chain
+    ways = legality.reductions(outermost, flags)
+    for statement in legality.escaping(outermost, live, ways):
+        raise Refusal(statement.line, f"the last value of {statement.name} is used after the loop")
+    records = [name for name, way in ways.items() if way.startswith("arg") and name not in results]
+    return [replace(nest, results=(*results, *records))]  # threads compare their records
 
 
 def band_of(loop: Loop) -> list[Loop]:
     """Those of the perfectly nested loops that carry nothing, and can move outside the others."""
     chain, found, band = perfect(loop), list(accesses((loop,))), list[Loop]()
-    for candidate in [] if carried(chain[-1].body) else chain:
+    for candidate in [] if carried(chain[-1].body) or any(other.going for other in chain) else chain:
         sequential = {other.var for other in chain if not any(other is member for member in band)}
         if not candidate.bound_names & sequential and not legality.dependence(candidate, found):
             band.append(candidate)
@@ -166,7 +192,7 @@ def deepened(loop: Loop) -> Loop:
     counts = Counter(s.name for s, _ in walk(loop.body) if isinstance(s, Assign))
     changing = {name for name, count in counts.items() if count > 1} | set(carried(loop.body))
 
-    def movable(statement: Loop | If | Assign | Store) -> bool:
+    def movable(statement: Statement) -> bool:
         return (
             isinstance(statement, Assign)
             and not ({statement.name} | variables(evaluated(statement))) & changing
@@ -176,11 +202,13 @@ def deepened(loop: Loop) -> Loop:
     def sunk(outer: Loop, depth: int) -> Loop:
         if not depth or not outer.body or not isinstance(inner := outer.body[-1], Loop):
             return outer
-        if not all(map(movable, outer.body[:-1])):
+        if inner.going or inner.bound_names & counts.keys() or not all(map(movable, outer.body[:-1])):
             return outer
         return replace(outer, body=(sunk(replace(inner, body=outer.body[:-1] + inner.body), depth - 1),))
 
-    return max((sunk(loop, depth) for depth in range(MAX_DEPTH)), key=lambda candidate: len(band_of(candidate)))
+    candidates = {len(perfect(new)): new for depth in range(MAX_DEPTH - 1, -1, -1) if (new := sunk(loop, depth))}
+    shallowest_first = list(candidates.values())[::-1]
+    return max(shallowest_first, key=lambda new: len(band_of(new))) if len(candidates) > 1 else loop
 
 
 def distributed(loop: Loop) -> list[Loop]:
@@ -189,13 +217,12 @@ def distributed(loop: Loop) -> list[Loop]:
     chain = perfect(loop)
     body = chain[-1].body
     cuts = [n for n in range(1, len(body)) if not set(assigned(body[:n])) & exposed(body[n:])]
+    cuts = [n for n in cuts if not declared(body[:n]).keys() & mentioned(body[n:])]
     if not cuts or len(band_of(loop)) < len(chain):
         return [loop]
 
     def around(statements: Body) -> Loop:
-        return reduce(
-            lambda inner, outer: replace(outer, body=(inner,)), chain[-2::-1], replace(chain[-1], body=statements)
-        )
+        return nested(chain, statements)[0]  # type: ignore[return-value]
 
     groups: list[tuple[Body, bool]] = []
     for start, stop in zip([0, *cuts], [*cuts, len(body)], strict=True):
@@ -235,11 +262,11 @@ def promoted(body: Body, names: Names) -> Body:
 
 def with_accumulators(body: Body, names: Names) -> Body:
     found = list(accesses(body))
-    moving = {s.var for s, _ in walk(body) if isinstance(s, Loop)}
-    for cell in dict.fromkeys(access.cell for access in found if access.writes and access.loops):
+    moving, private = {s.var for s, _ in walk(body) if isinstance(s, Loop)}, declared(body)
+    for cell in dict.fromkeys(a.cell for a in found if a.writes and a.loops and a.cell.array not in private):
         others = [access for access in found if access.cell.array == cell.array]
         own = next(access for access in others if access.cell == cell)
-        if own.affine is None or any(index.names & moving for index in own.affine):
+        if own.affine is None or own.combine or any(index.names & moving for index in own.affine):
             continue
         if all(access.cell == cell or distinct(own.affine, access) for access in others):
             total = Var(cell.kind, names.fresh(f"{cell.array}_cell"))
@@ -251,41 +278,4 @@ def with_accumulators(body: Body, names: Names) -> Body:
 
 def distinct(indices: Sequence[Affine], other: Access) -> bool:
     pairs = zip(indices, other.affine, strict=True) if other.affine else ()
-    return any(legality.never_equal(x, y, (), other.loops) for x, y in pairs)
-
-
-def with_masked_loads(nest: Nest, known: dict[str, int] | None) -> Nest:
-    """Mark the loads that are not in bounds all over the band, at the `known` sizes; refuse such stores.
-
-    Without sizes, the loads under an `if` are marked. The other accesses are tested before the nest runs.
-    """
-    written, masked = {access.cell.array for access in nest.accesses if access.writes}, set()
-    for access in nest.accesses:
-        margins = [margin.given(known or {}) for margin in bounds_margins(access)]
-        outside = any(not margin.terms and margin.offset < 0 for margin in margins)
-        if (
-            access.affine is None
-            or outside
-            or (known is None and access.conditional and access.cell.array not in written)
-        ):
-            if access.cell.array in written:
-                reason = "is written, and an index of it comes from the data or may leave its bounds"
-                raise Refusal(access.line, f"{access.cell.array} {reason}; shorten the range instead of testing")
-            masked.add(access.cell)
-
-    def mark(expr: Expr) -> Expr | None:
-        if not isinstance(expr, Load) or expr not in masked:
-            return None
-        (inner,) = rewritten((Assign("", Op("", "", expr.indices), 0),), mark)
-        return replace(expr, indices=evaluated(inner)[0].operands, masked=True)  # type: ignore
-
-    return replace(nest, body=rewritten(nest.body, mark))
-
-
-def bounds_margins(access: Access) -> list[Affine]:
-    """Amounts, none of which is negative if the access is always in bounds."""
-    margins = []
-    for axis, index in enumerate(access.affine or ()):
-        low, high = extremes(index, access.loops)
-        margins += [low, Affine.of(f"{access.cell.array}.shape[{axis}]") - 1 - high]
-    return margins
+    return any(legality.never_equal(x, y, (), other.spans) for x, y in pairs)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ast
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 from numba import types
 
 from toolkit.loops.analysis.legality import reduction
-from toolkit.loops.reading.inference import position
+from toolkit.loops.reading.inference import key_of
 from toolkit.loops.tree import Assign, Expr, Loop, Op, Var, carried, evaluated, variables, walk
 
 
@@ -39,7 +40,7 @@ def fused(expr: Expr, total: str) -> Expr:
     return replace(expr, operands=parts)
 
 
-def mark_running_sums(function: ast.FunctionDef, variable_types: Any, add: str) -> None:
+def mark_running_sums(function: ast.FunctionDef, variable_types: Any, add: str, exact: Collection[str]) -> None:
     """In the innermost loops that are left to LLVM, turn `total += term` into a call of `add`, which may be reordered.
 
     A total counts only if the loop makes no other use of it.
@@ -53,9 +54,9 @@ def mark_running_sums(function: ast.FunctionDef, variable_types: Any, add: str) 
         class Marking(ast.NodeTransformer):
             def visit_AugAssign(self, node: ast.AugAssign, updates: Any = updates, uses: Any = uses) -> Any:
                 total = node.target
-                if node not in updates or not isinstance(total, ast.Name) or uses[total.id]:
+                if node not in updates or not isinstance(total, ast.Name) or uses[total.id] or total.id in exact:
                     return node
-                if not isinstance(variable_types.get(position(total)), types.Float):
+                if not isinstance(variable_types.get(key_of(total)), types.Float):
                     return node
                 return ast.parse(f"{total.id} = {add}({total.id}, {ast.unparse(node.value)})").body[0]
 

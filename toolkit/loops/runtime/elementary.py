@@ -9,7 +9,7 @@ from llvmlite import ir
 
 from toolkit.loops.runtime.approximations import FORMULAS, SHORT_POWERS, constant_power
 from toolkit.loops.runtime.formulas import Term
-from toolkit.loops.runtime.values import INT, Arithmetic, Ramp, Value, is_vector, mangled
+from toolkit.loops.runtime.values import INT, Arithmetic, Ramp, Value, filled, is_vector, mangled
 
 INSTRUCTIONS = {"sqrt", "floor", "ceil", "trunc", "rint", "pow", "copysign"}
 LIBRARY = {"erfc", *FORMULAS} - INSTRUCTIONS
@@ -22,6 +22,8 @@ def elementary(on: Arithmetic, name: str, arguments: Sequence[Value]) -> Value:
     kind = first.kind
     if name == "abs" and not kind.startswith("float"):
         return on.select(on.compare("<", first, on.cast(Ramp([0]), kind)), on.negate(first), first)
+    if name == "powi":
+        return on.each(kind, lambda base, exponent: whole_power(on, base, exponent), *arguments)
     symbol = name + "f" * (kind == "float32")
     if name in FORMULAS and not on.exact:
         rows = on.tile(arguments[-1]).cells
@@ -33,6 +35,25 @@ def elementary(on: Arithmetic, name: str, arguments: Sequence[Value]) -> Value:
         instruction = "fabs" if name == "abs" else name
         return on.each(kind, lambda *cells: on.intrinsic(instruction, *cells, flags=on.flags), *arguments)
     return on.each(kind, lambda *cells: lane_by_lane(on, symbol, cells), *arguments)
+
+
+def whole_power(on: Arithmetic, base: Any, exponent: Any) -> Any:
+    """Square and multiply, in numba's order, until no lane has a bit of its exponent left."""
+    b, zero, one = on.builder, filled(exponent, 0), filled(base, 1)
+    negative = b.icmp_signed("<", exponent, zero)
+    starts, entry = (one, base, b.select(negative, b.neg(exponent), exponent)), b.block
+    body, done = b.append_basic_block(), b.append_basic_block()
+    b.branch(body)
+    b.position_at_end(body)
+    result, square, bits = (b.phi(start.type) for start in starts)
+    odd = b.icmp_unsigned("!=", b.and_(bits, filled(bits, 1)), zero)
+    later = b.select(odd, b.fmul(result, square), result), b.fmul(square, square), b.lshr(bits, filled(bits, 1))
+    for phi, first, then in zip((result, square, bits), starts, later, strict=True):
+        phi.add_incoming(first, entry)
+        phi.add_incoming(then, body)
+    b.cbranch(on.some(b.icmp_unsigned("!=", later[2], zero)), body, done)
+    b.position_at_end(done)
+    return b.select(negative, b.fdiv(one, later[0]), later[0])
 
 
 def literal_of(cell: Any) -> float | None:

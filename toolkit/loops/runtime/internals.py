@@ -17,6 +17,7 @@ from llvmlite import binding, ir
 
 NEEDED = """
     analysis.compute_cfg_from_blocks caching.FunctionCache._index_key cgutils.alloca_once cgutils.unpack_tuple
+    cpu.CPUContext.get_env_manager pythonapi.PythonAPI.serialize_object pythonapi.PythonAPI.to_native_value
     codegen.CPUCodeLibrary._finalize_final_module codegen.CPUCodeLibrary._optimize_final_module
     codegen.CPUCodeLibrary._optimize_functions compiler.Compiler.compile_extra
     compiler.DefaultPassBuilder.define_nopython_pipeline compiler.DefaultPassBuilder.define_untyped_pipeline
@@ -94,6 +95,30 @@ def swapping(choose: Callable[[Sequence[Any]], Any]) -> Any:
             return result
 
     return Swapping
+
+
+def call_in_python(context: Any, builder: Any, function: Any, signature: Any, arguments: Any) -> Any:
+    """Code that calls a Python object with a tuple of arguments, and passes on what it raises."""
+    api, (given,), result = context.get_python_api(builder), signature.args, signature.return_type
+    lock, called = api.gil_ensure(), api.unserialize(api.serialize_object(function))
+
+    def raise_if(failed: Any) -> None:
+        with builder.if_then(failed, likely=False):
+            api.gil_release(lock)
+            context.call_conv.return_exc(builder)
+
+    raise_if(core.cgutils.is_null(builder, called))
+    context.nrt.incref(builder, given, arguments)
+    boxed = api.from_native_value(given, arguments, context.get_env_manager(builder))
+    returned = api.call(called, boxed)
+    api.decref(boxed)
+    api.decref(called)
+    raise_if(core.cgutils.is_null(builder, returned))
+    native = api.to_native_value(result, returned)
+    api.decref(returned)
+    raise_if(native.is_error)
+    api.gil_release(lock)
+    return native.value
 
 
 def pipeline_of(dispatcher: Any) -> Any:

@@ -12,13 +12,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
-from toolkit.loops.runtime.internals import core, declare, library_of, pipeline_of, supported, swapping
+from toolkit.loops.runtime.internals import call_in_python, core, declare, library_of, pipeline_of, supported, swapping
 from toolkit.loops.runtime.lowering import Lowering, parameters_of, results_of, signature_of
-from toolkit.loops.runtime.values import BYTE, KINDS
+from toolkit.loops.runtime.values import BYTE, KINDS, LONG, size_of
 
 
 def compile_nest(tree: ast.FunctionDef, flags: Sequence[str], linked: bool = False) -> tuple[Any, str]:
@@ -31,24 +32,23 @@ def numba_type(kind: str) -> Any:
     return getattr(types, kind.replace("bool", "boolean"))
 
 
-def caller(tree: ast.FunctionDef, locate: Callable[[Any, Any], Any]) -> Any:
-    """An intrinsic with the nest's parameters, which calls the function that `locate(context, builder)` gives."""
+def caller(tree: ast.FunctionDef, call: Callable[[Any, Any, list[Any]], Any]) -> Any:
+    """An intrinsic with the nest's parameters, whose call `call(context, builder, arguments)` writes."""
     parameters, results = parameters_of(tree), results_of(tree)
 
     def generate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
         arguments, cgutils = [], core.cgutils
-        for (_, _, axes), given, value in zip(parameters, signature.args, values, strict=True):
+        for (_, kind, axes), given, value in zip(parameters, signature.args, values, strict=True):
             if axes:
                 array = context.make_array(given)(context, builder, value)
                 arguments.append(builder.bitcast(array.data, BYTE.as_pointer()))
-                arguments += [
-                    *cgutils.unpack_tuple(builder, array.shape),
-                    *cgutils.unpack_tuple(builder, array.strides),
-                ]
+                pair = len(axes) - given.ndim  # a complex array gets an axis for its two parts
+                arguments += [*cgutils.unpack_tuple(builder, array.shape), *[LONG(2)] * pair]
+                arguments += [*cgutils.unpack_tuple(builder, array.strides), *[LONG(size_of(kind))] * pair]
             else:
                 arguments.append(value)
         slots = [cgutils.alloca_once(builder, KINDS[kind]) for kind in results]
-        succeeded = builder.call(locate(context, builder), arguments + slots)
+        succeeded = call(context, builder, arguments + slots)
         with builder.if_then(builder.not_(succeeded), likely=False):
             context.call_conv.return_user_exc(builder, MemoryError, ("no memory for a schedule's buffer",))
         loaded = [builder.load(slot) for slot in slots]
@@ -75,12 +75,13 @@ def lowered(*flags: str) -> Callable[[Any], Any]:
         tree = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
         assert isinstance(tree, ast.FunctionDef)
 
-        def locate(context: Any, builder: Any) -> Any:
+        def call(context: Any, builder: Any, arguments: list[Any]) -> Any:
             library, symbol = compile_nest(tree, flags, linked=True)
             context.active_code_library.add_linking_library(library)
-            return builder.module.globals.get(symbol) or ir.Function(builder.module, signature_of(tree), symbol)
+            nest = builder.module.globals.get(symbol) or ir.Function(builder.module, signature_of(tree), symbol)
+            return builder.call(nest, arguments)
 
-        return caller(tree, locate)
+        return caller(tree, call)
 
     return decorate
 
@@ -90,6 +91,82 @@ def running_sum(typing: Any, total: Any, term: Any) -> Any:
     """`total + term`, for a sum whose terms LLVM may add in any order."""
     common = typing.resolve_function_type(operator.add, (total, term), {}).return_type
     return common(common, common), lambda context, builder, signature, values: builder.fadd(*values, flags=["reassoc"])
+
+
+@register_jitable
+def in_rows(flat: Any, lengths: Any) -> Any:
+    """The whole rows of a flat array, with these lengths for its inner axes."""
+    size = 1
+    for length in lengths:
+        size *= max(length, 0)
+    rows = len(flat) // size if size else 0
+    if len(lengths) == 1:
+        return flat[: rows * size].reshape((rows, max(lengths[0], 0)))
+    return flat[: rows * size].reshape((rows, max(lengths[0], 0), max(lengths[-1], 0)))
+
+
+@register_jitable
+def copies(array: Any, count: int, filled: bool) -> Any:
+    """One array for each thread to update: a copy if `filled`, and otherwise zeros."""
+    parts = np.zeros((count,) + array.shape, array.dtype)  # noqa: RUF005
+    for part in range(count * filled):
+        for cell in np.ndindex(array.shape):
+            parts[part][cell] = array[cell]
+    return parts
+
+
+@register_jitable
+def merge(array: Any, parts: Any, extreme: bool, least: bool) -> None:
+    """Add the threads' arrays to the one that they stand for, or else keep each cell's least or greatest value."""
+    for part in parts:
+        for cell in np.ndindex(array.shape):
+            if not extreme:
+                array[cell] += part[cell]
+            elif part[cell] < array[cell] if least else part[cell] > array[cell]:
+                array[cell] = part[cell]
+
+
+def deferred(function: Any, results: Any) -> Any:
+    """Calls a numba function through Python, so that it is compiled only if it is ever needed."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
+        return call_in_python(context, builder, function, signature, values[0])
+
+    return intrinsic(lambda typing, arguments: (results(arguments), generate))
+
+
+def python_type(value: Any) -> Any:
+    """All that NumPy's rules for types, and a site's code, depend on."""
+    if type(value) is np.ndarray:
+        flags = value.flags
+        return (
+            value.dtype.str,
+            value.ndim,
+            "C" if flags.c_contiguous else "F" if flags.f_contiguous else "A",
+            flags.aligned,
+        )
+    if isinstance(value, tuple):
+        return getattr(value, "_fields", ()), *map(python_type, value)
+    return "long" if type(value) is int and not -(2**63) <= value < 2**63 else type(value).__name__
+
+
+def from_python(
+    function: Any, wanted: Sequence[Any], written: Sequence[int], kinds: Sequence[str], **options: Any
+) -> Any:
+    """A site of a function that Python runs. It gives None if its guards fail, or for other than the `wanted` types.
+
+    `written` lists the arguments that it stores to, and `kinds` the results that must be NumPy's own numbers.
+    """
+    compiled, makers = numba.njit(function, **options), [getattr(np, kind, None) for kind in kinds]
+    function.__globals__.get("__prepare__", id)(compiled)
+
+    def site(*values: Any) -> Any:
+        if tuple(map(python_type, values)) != wanted or not all(values[n].flags.writeable for n in written):
+            return None
+        results = compiled(*values)
+        return results and [make(value) if make else value for make, value in zip(makers, results, strict=True)]
+
+    return site if supported() else lambda *values: None
 
 
 def type_names(argument_types: Sequence[Any]) -> tuple[str, ...]:
@@ -104,7 +181,11 @@ def type_names(argument_types: Sequence[Any]) -> tuple[str, ...]:
                 axes[-1 if given.layout == "C" else 0] = "::1"
             return f"{given.dtype}[{', '.join(axes)}]"
         if isinstance(given, types.Dispatcher):
-            return f"{given.dispatcher.py_func.__module__}.{given.dispatcher.py_func.__qualname__}"
+            function = given.dispatcher.py_func  # its code may have been inlined, so that is part of its name
+            code = function.__code__.co_code, function.__code__.co_names, function.__code__.co_consts
+            options = sorted(given.dispatcher.targetoptions.items(), key=str), function.__closure__ is None
+            own = hashlib.sha256(re.sub(r"0x[0-9a-f]+", "", repr((code, options))).encode()).hexdigest()[:8]
+            return f"{function.__module__}.{function.__qualname__}#{own}"
         return re.sub(r"#[0-9a-f]+(?=<)", "", str(types.unliteral(given)))  # a jitclass's name holds its address
 
     return tuple(map(name, argument_types))

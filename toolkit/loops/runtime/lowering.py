@@ -15,8 +15,9 @@ from typing import Any
 
 from llvmlite import ir
 
+from toolkit.loops.runtime.combining import Combining
 from toolkit.loops.runtime.elementary import elementary
-from toolkit.loops.runtime.memory import Array, Memory
+from toolkit.loops.runtime.memory import Array
 from toolkit.loops.runtime.ordering import cell_by_cell
 from toolkit.loops.runtime.values import BIT, BYTE, INT, KINDS, LONG, Ramp, Tile, Value, is_vector, size_of
 
@@ -52,7 +53,7 @@ def may_hold(start: Any, stop: Any, count: int) -> bool:
     return not (isinstance(start, int) and isinstance(stop, int)) or stop - start >= count
 
 
-class Lowering(Memory):
+class Lowering(Combining):
     def __init__(self, module: Any, symbol: str, tree: Any, flags: Sequence[str]) -> None:
         function = ir.Function(module, signature_of(tree), symbol)
         function.attributes.add("noinline")  # the code that was timed is the code that runs
@@ -61,6 +62,7 @@ class Lowering(Memory):
         super().__init__(ir.IRBuilder(start), flags)
         self.names: dict[str, Any] = {}
         self.blocks: list[Any] = []
+        self.exit: Any = None  # the block after the innermost loop
         arguments, loops = iter(function.args), any(isinstance(node, ast.For) for node in tree.body)
         for name, kind, axes in parameters_of(tree):
             first = next(arguments)
@@ -68,7 +70,10 @@ class Lowering(Memory):
                 if loops:  # the caller has tested that no written array overlaps another
                     first.add_attribute("noalias")
                 shape, strides = [next(arguments) for _ in axes], [next(arguments) for _ in axes]
-                strides = [size_of(kind) if axis == "::1" else step for axis, step in zip(axes, strides, strict=True)]
+                strides = [
+                    size_of(kind) * int(axis[2:]) if axis[1:] else step
+                    for axis, step in zip(axes, strides, strict=True)
+                ]
                 self.names[name] = Array(kind, first, shape, strides)
             else:
                 self.names[name] = Tile(kind, [[first]])
@@ -98,12 +103,16 @@ class Lowering(Memory):
         pass
 
     def run_expr(self, node: Any) -> None:
-        """A docstring, or `assume(array, shape=, strides=)`, which makes those constants."""
-        if isinstance(node.value, ast.Call):
-            array, facts = self.value(node.value.args[0]), self.options(node.value)
-            for name, numbers in facts.items():
-                known = getattr(array, name)
-                known[:] = [old if new is None else new for old, new in zip(known, numbers, strict=True)]
+        """A docstring, `update`, `prefetch` or `assume`."""
+        match node.value:
+            case ast.Call(ast.Name("update"), [name, *places], [ast.keyword(str(way), value)]):
+                self.update(self.value(name), [self.value(place) for place in places], self.value(value), way)
+            case ast.Call(ast.Name("prefetch"), [name, *places]):
+                self.prefetch(self.value(name), [self.value(place) for place in places], **self.options(node.value))
+            case ast.Call(ast.Name("assume"), [name]):
+                for field, numbers in self.options(node.value).items():
+                    known = getattr(self.value(name), field)
+                    known[:] = [old if new is None else new for old, new in zip(known, numbers, strict=True)]
 
     def run_return(self, node: Any) -> None:
         for value, pointer in zip(self.several(node.value), self.results, strict=True):
@@ -120,7 +129,14 @@ class Lowering(Memory):
 
     def run_if(self, node: Any) -> None:
         test = self.tile(self.value(node.test))
-        heavy = any(isinstance(n, ast.For) or isinstance(getattr(n, "ctx", None), ast.Store) for n in self.heavy(node))
+        if isinstance(node.body[0], ast.Break):  # it stands first in its loop, so every variable is in its place
+            with self.builder.if_then(test.at(0, 0)):
+                self.builder.branch(self.exit)
+            return
+        heavy = any(
+            isinstance(n, ast.For | ast.Expr) or isinstance(getattr(n, "ctx", None), ast.Store)
+            for n in self.heavy(node)
+        )
         if heavy and len(test.cells) == 1 and not is_vector(test.at(0, 0)):
             self.branch(test.at(0, 0), node)
             return
@@ -130,7 +146,7 @@ class Lowering(Memory):
 
     def heavy(self, node: ast.If) -> list[ast.AST]:
         """Loops and array accesses are worth a jump when the whole tile agrees; assignments become selects."""
-        return [inner for inner in ast.walk(node) if isinstance(inner, ast.For | ast.Subscript)]
+        return [inner for inner in ast.walk(node) if isinstance(inner, ast.For | ast.Subscript | ast.Expr)]
 
     def under(self, test: Value) -> contextlib.AbstractContextManager[None]:
         return self.changed(condition=self.tile(self.binary("&", self.condition, test) if self.condition else test))
@@ -181,10 +197,10 @@ class Lowering(Memory):
         """Whole tiles, then one of `rest` lanes where that number is known, or else one masked vector at a time."""
         combine, slots = dict(combine), {}
         with self.changed(vectors=vectors, width=width):
-            for name, how in combine.items():
-                total = self.names[name]
-                neutral = self.cast(Tile("float64", [[KINDS["float64"](-0.0)]]), total.kind)
-                slots[name] = self.slots(neutral if how == "sum" else total)
+            for name, way in combine.items():
+                slots[name] = self.slots(self.neutral(way, self.names[name]))
+                if way.startswith("arg"):  # the step at which each lane found its best
+                    slots[f"{name} step"] = self.slots(Ramp([start]))
             if may_hold(start, stop, vectors * width):
                 with self.counting(start, self.plus(stop, 1 - vectors * width), vectors * width) as index:
                     self.run_body(node, Ramp([index], 1), slots)
@@ -196,27 +212,10 @@ class Lowering(Memory):
                     whole = rest and rest % width == 0
                     with self.changed(vectors=-(-(rest or 1) // width), edge=None if whole else edge):
                         self.run_body(node, Ramp([index], 1), slots)
-        for name, how in combine.items():
-            folded = self.fold(self.recall(slots[name]), how)
-            self.names[name] = self.binary("+", self.names[name], folded) if how == "sum" else folded
+        self.names |= self.combined(combine, {name: self.recall(slot) for name, slot in slots.items()}, self.names)
 
     def narrow(self, count: Value) -> Value:
         return self.cast(self.extreme("min", count, Ramp([self.width])), "int32")
-
-    def fold(self, tile: Tile, how: str) -> Tile:
-        """Combine each row's vectors, and then their lanes, into one scalar."""
-
-        def join(a: Any, b: Any) -> Any:
-            x, y = Tile(tile.kind, [[a]]), Tile(tile.kind, [[b]])
-            return self.tile(self.binary("+", x, y) if how == "sum" else self.extreme(how, x, y)).at(0, 0)
-
-        rows = []
-        for cells in tile.cells:
-            vector = reduce(join, cells)
-            while (half := vector.type.count // 2) > 0:
-                vector = join(*(self.shuffle(vector, vector, range(low, low + half)) for low in (0, half)))
-            rows.append([self.builder.extract_element(vector, INT(0))])
-        return Tile(tile.kind, rows)
 
     def run_body(self, node: Any, index: Ramp, slots: dict[str, Tile]) -> None:
         """Lower a loop's body once. Only the variables in `slots` outlive an iteration."""
@@ -224,6 +223,10 @@ class Lowering(Memory):
         with self.changed(names=self.names | before | {node.target.id: index}):
             self.run(node.body)
             for name, slot in slots.items():
+                if (best := name.removesuffix(" step")) != name:
+                    self.names[name] = self.select(
+                        self.compare("!=", self.names[best], before[best]), index, before[name]
+                    )
                 after = self.whole(self.names[name])
                 for row, cells in enumerate(after.cells):
                     if self.edge is not None and node.iter.func.id == "lanes":
@@ -258,7 +261,8 @@ class Lowering(Memory):
         builder.position_at_end(body)
         index = builder.phi(LONG)
         index.add_incoming(self.long(start), entry)
-        yield index
+        with self.changed(exit=done):
+            yield index
         following = builder.add(index, self.long(step), flags=["nsw"])
         index.add_incoming(following, builder.block)
         jump = builder.cbranch(builder.icmp_signed("<", following, self.long(stop)), body, done)
@@ -310,8 +314,12 @@ class Lowering(Memory):
                     first = self.value(yes)
                 with self.under(self.invert(holds)):
                     return self.select(holds, first, self.value(no))
-            case ast.Call(ast.Name("buffer"), [ast.Name(kind), count]):
-                buffer, block = self.allocate(kind, self.scalar(self.value(count)))
+            case ast.Call(ast.Name("strict"), [exact]):
+                with self.changed(flags=(), exact=True):
+                    return self.value(exact)
+            case ast.Call(ast.Name("buffer"), [ast.Name(kind), *shape]):
+                lengths = [self.scalar(self.extreme("max", self.value(length), Ramp([0]))) for length in shape]
+                buffer, block = self.allocate(kind, lengths)
                 with self.builder.if_then(self.builder.icmp_unsigned("==", block, block.type(None)), likely=False):
                     self.leave(False)
                 self.blocks.append(block)
@@ -323,7 +331,13 @@ class Lowering(Memory):
     def apply(self, name: str, arguments: list[Any]) -> Value:
         if name in KINDS:
             return self.cast(arguments[0], name)
-        if name in ("min", "max"):
+        if name in ("row", "lane"):  # its place in the register tile
+            return Ramp([0], 1) if name == "lane" else Ramp(list(range(self.rows)), 0, int(self.rows > 1))
+        if name == "from_start":
+            return self.from_start(arguments[0], self.scalar(arguments[1]))
+        if name == "wrap":
+            return self.wrap(*arguments)
+        if name in ("min", "max", "minimum", "maximum"):
             return reduce(lambda a, b: self.extreme(name, a, b), arguments)
         if name == "fma":
             a, b, total = arguments

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
@@ -18,6 +18,7 @@ from toolkit.loops.runtime.values import (
     Ramp,
     Tile,
     Value,
+    Wrapped,
     is_int,
     mangled,
     size_of,
@@ -32,6 +33,7 @@ class Array:
     data: Any
     shape: list[Any]
     strides: list[Any]  # in bytes
+    ring: list[Any] = field(default_factory=lambda: [None])  # a power of two, if so many rows are used in turn
 
     @property
     def stored(self) -> str:
@@ -54,6 +56,8 @@ class Memory(Arithmetic):
         return reduce(self.builder.and_, masks) if masks else None
 
     def offset(self, array: Array, indices: Sequence[Value]) -> Value:
+        if array.ring[0]:
+            indices = [self.binary("&", indices[0], Ramp([array.ring[0] - 1])), *indices[1:]]
         terms = [self.binary("*", index, Ramp([stride])) for index, stride in zip(indices, array.strides, strict=True)]
         total = reduce(lambda a, b: self.binary("+", a, b), terms)
         return self.ramp(total) or total
@@ -72,6 +76,8 @@ class Memory(Arithmetic):
 
     def load(self, array: Array, indices: Sequence[Value], conditional: bool = False) -> Value:
         """Unless `conditional`, every index must be in bounds whether or not the `if` around it holds."""
+        if any(isinstance(index, Wrapped) for index in indices):
+            return self._load_around(array, indices, conditional)
         offset = self.offset(array, indices)
         rows = len(offset.starts if isinstance(offset, Ramp) else offset.cells)
         rows = max(rows, len(self.condition.cells)) if conditional and self.condition else rows
@@ -81,6 +87,25 @@ class Memory(Arithmetic):
             columns = [self._load_vectors(array, offset, rows, v, conditional) for v in range(self.vectors)]
             cells = [list(row) for row in zip(*columns, strict=True)]
         return self.cast(Tile(array.stored, cells), array.kind)
+
+    def _load_around(self, array: Array, indices: Sequence[Value], conditional: bool) -> Value:
+        """Only a tile that lies across the end of an axis needs a gather."""
+        straight, scattered, fits = list(indices), list(indices), list[Tile]()
+        for axis, index in enumerate(indices):
+            if isinstance(index, Wrapped):
+                first = self.tile(self.wrap(Ramp(index.ramp.starts), index.length))
+                last = self.binary("+", first, Ramp([self.times(index.ramp.step, self.vectors * self.width - 1)]))
+                fits += [self.compare("<", last, index.length), self.compare(">=", last, Ramp([0]))]
+                straight[axis] = Ramp([row[0] for row in first.cells], index.ramp.step, None if first.cells[1:] else 0)
+                scattered[axis] = Tile(index.kind, index.cells)
+        results = []
+        with self.builder.if_else(
+            reduce(self.builder.and_, [row[0] for f in fits for row in f.cells]), likely=True
+        ) as arms:
+            for arm, chosen in zip(arms, (straight, scattered), strict=True):
+                with arm:
+                    results.append((self.whole(self.load(array, chosen, conditional)), self.builder.block))
+        return self.merge(results)
 
     def _load_scalar(self, array: Array, offset: Ramp, row: int, conditional: bool) -> Any:
         pointer = self.pointer(array, self._at(offset, row, 0))
@@ -155,14 +180,28 @@ class Memory(Arithmetic):
             rows = [self.shuffle(a, b, half) for a, b in pairs for half in halves]
         return [self.shuffle(row, row, range(at, at + count)) for row in rows for at in range(0, width, count)]
 
+    def prefetch(self, array: Array, indices: Sequence[Value], cache: int) -> None:
+        """Ask for the cache lines of a tile's lanes. An address outside the array does no harm."""
+        if isinstance(offset := self.offset(array, indices), Ramp):
+            for lane in range(0, self.vectors * self.width, 64 // size_of(array.kind)):
+                address = self.builder.gep(array.data, [self.long(self._at(offset, 0, lane))])
+                self.call("llvm.prefetch.p0", ir.VoidType(), address, INT(0), INT(4 - cache), INT(1))
+
+    def from_start(self, index: Value, length: Any) -> Value:
+        """A negative index counts from the end."""
+        if isinstance(index, Ramp) and all(isinstance(n, int) and n >= 0 for n in (*index.starts, index.step)):
+            return index
+        return self.select(self.compare("<", index, Ramp([0])), self.binary("+", index, Ramp([length])), index)
+
     def take(self, array: Array, indices: Sequence[Value]) -> Value:
         """A load as Python means it: a negative index counts from the end, and only masked-in lanes are read."""
         signs: list[Value] = [self.compare("<", index, Ramp([0])) for index in indices]
 
         def wrapped(axis: int) -> Value:
-            return self.select(signs[axis], self.binary("+", indices[axis], Ramp([array.shape[axis]])), indices[axis])
+            return self.from_start(indices[axis], array.shape[axis])
 
         moving = [axis for axis, index in enumerate(indices) if isinstance(index, Ramp) and not is_int(index.step, 0)]
+        moving = [axis for axis in moving if wrapped(axis) is not indices[axis]]
         partly = [index if axis in moving else wrapped(axis) for axis, index in enumerate(indices)]
         if not moving:
             return self.load(array, partly, True)
@@ -198,12 +237,11 @@ class Memory(Arithmetic):
 
     def store(self, array: Array, indices: Sequence[Value], value: Value) -> None:
         offset, tile = self.offset(array, indices), self.whole(self.cast(value, array.stored))
-        assert isinstance(offset, Ramp), "only affine stores are scheduled"
         for vector in range(self.vectors):
             masks = [self.mask(row, vector, True) for row in range(self.rows)]
             for group in self._row_groups(array, offset, self.rows, masks[0] is not None or not self.width):
                 cells = [tile.at(row, vector) for row in group]
-                if len(group) == 1:
+                if len(group) == 1 or not isinstance(offset, Ramp):
                     self._store_cell(array, offset, group[0], vector, cells[0], masks[group[0]])
                     continue
                 for lane, piece in enumerate(self._interleave(cells), vector * self.width):
@@ -211,9 +249,11 @@ class Memory(Arithmetic):
                         piece, self.pointer(array, self._at(offset, group[0], lane), len(group)), align=1
                     )
 
-    def _store_cell(self, array: Array, offset: Ramp, row: int, vector: int, cell: Any, mask: Any) -> None:
+    def _store_cell(self, array: Array, offset: Value, row: int, vector: int, cell: Any, mask: Any) -> None:
         builder, width, first = self.builder, self.width, vector * self.width
-        if not width or is_int(offset.step, size_of(array.kind)):
+        if not isinstance(offset, Ramp):
+            self._scatter(array, offset.at(row, vector), cell, mask)
+        elif not width or is_int(offset.step, size_of(array.kind)):
             pointer = self.pointer(array, self._at(offset, row, first), width)
             if mask is None:
                 builder.store(cell, pointer, align=1)
@@ -229,9 +269,12 @@ class Memory(Arithmetic):
                 builder.store(builder.extract_element(cell, INT(lane)), pointer, align=1)
         else:
             one_row = Ramp([self._at(offset, row, 0)], offset.step)
-            pointers = self._pointers(array, self.tile(one_row).at(0, vector))
-            name = f"llvm.masked.scatter.{mangled(cell.type)}.{mangled(pointers.type)}"
-            self.call(name, ir.VoidType(), cell, pointers, INT(1), mask or self.splat(KINDS["bool"](1)))
+            self._scatter(array, self.tile(one_row).at(0, vector), cell, mask)
+
+    def _scatter(self, array: Array, offsets: Any, cell: Any, mask: Any) -> None:
+        pointers = self._pointers(array, offsets)
+        name = f"llvm.masked.scatter.{mangled(cell.type)}.{mangled(pointers.type)}"
+        self.call(name, ir.VoidType(), cell, pointers, INT(1), mask or self.splat(KINDS["bool"](1)))
 
     def _opaque(self, mask: Any) -> Any:
         """The same mask, but never a constant.
@@ -254,9 +297,11 @@ class Memory(Arithmetic):
             high = self.binary("+", high, self.extreme("max", reach, Ramp([0])))
         return low, high
 
-    def allocate(self, kind: str, count: Any) -> tuple[Array, Any]:
+    def allocate(self, kind: str, shape: Sequence[Any]) -> tuple[Array, Any]:
         """An array aligned to a cache line, and the block to free; the block is null if memory ran out."""
-        builder = self.builder
-        block = self.call("malloc", BYTE.as_pointer(), self.long(self.plus(self.times(count, size_of(kind)), 64)))
+        builder, strides = self.builder, [size_of(kind)]
+        for length in reversed(shape):
+            strides.insert(0, self.times(strides[0], length))
+        block = self.call("malloc", BYTE.as_pointer(), self.long(self.plus(strides[0], 64)))
         padding = builder.and_(builder.neg(builder.ptrtoint(block, LONG)), LONG(63))
-        return Array(kind, builder.gep(block, [padding]), [count], [size_of(kind)]), block
+        return Array(kind, builder.gep(block, [padding]), list(shape), strides[1:]), block

@@ -11,6 +11,7 @@ from llvmlite import ir
 BIT, BYTE, INT, LONG = ir.IntType(1), ir.IntType(8), ir.IntType(32), ir.IntType(64)
 KINDS = {"bool": BIT, "float32": ir.FloatType(), "float64": ir.DoubleType()}
 KINDS |= {f"{sign}int{bits}": ir.IntType(bits) for sign in ("", "u") for bits in (8, 16, 32, 64)}
+WAYS = {"+": "sum", "*": "product", "|": "or", "&": "and", **{op: op for op in ("min", "max", "minimum", "maximum")}}
 SUMS = "sums"  # beside LLVM's own flags: a running sum may be fused and reordered, and functions be approximated
 
 
@@ -45,6 +46,14 @@ class Ramp:
     def constant(self) -> int | None:
         known = len(self.starts) == 1 and isinstance(self.starts[0], int) and is_int(self.step, 0)
         return self.starts[0] if known else None
+
+
+@dataclass(frozen=True)
+class Wrapped(Tile):
+    """An index that was brought back into an axis of this `length`. As a rule it is still `ramp` plus a constant."""
+
+    ramp: Ramp
+    length: Value
 
 
 Value = Tile | Ramp
@@ -156,6 +165,8 @@ class Arithmetic:
         a, b = self.ramp(left), self.ramp(right)
         if a and b and (linear := self._linear(op, a, b)):
             return linear
+        if kind.startswith("float") and op in ("//", "%"):
+            return self._divide_floats(left, right)[op == "%"]
         if kind.startswith("float"):
             method = getattr(builder, {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv"}[op])
             return self.each(kind, lambda x, y: method(x, y, flags=self.flags), left, right)
@@ -197,6 +208,51 @@ class Arithmetic:
         down = b.and_(b.icmp_signed("!=", rest, zero), b.icmp_signed("<", b.xor(rest, y), zero))
         return b.select(down, b.sub(quotient, filled(x, 1)), quotient), b.select(down, b.add(rest, y), rest)
 
+    def _divide_floats(self, left: Value, right: Value) -> tuple[Value, Value]:
+        """Python's quotient and remainder, to the last bit."""
+        b, kind, flags, self.flags = self.builder, left.kind, self.flags, ()
+
+        def remainder(x: Any, y: Any) -> Any:
+            """Exact while the quotient is small; otherwise the C library takes over."""
+            whole, sizes = self.intrinsic("trunc", b.fdiv(x, y)), [self.intrinsic("fabs", v) for v in (x, y)]
+            rest = self.intrinsic("fma", b.fneg(self.intrinsic("fabs", whole)), sizes[1], sizes[0])
+            rest = b.select(b.fcmp_ordered("<", rest, filled(x, 0)), b.fadd(rest, sizes[1]), rest)
+            quick, before = self.intrinsic("copysign", rest, x), b.block
+            large = b.fcmp_unordered(
+                ">", self.intrinsic("fabs", whole), filled(x, 2.0 ** (22 if kind == "float32" else 51))
+            )
+            with b.if_then(self.some(b.or_(large, b.fcmp_unordered("!=", rest, rest))), likely=False):
+                slow, inside = b.frem(x, y), b.block
+            merged = b.phi(x.type)
+            merged.add_incoming(quick, before)
+            merged.add_incoming(slow, inside)
+            return merged
+
+        zero, half, one = (Tile(kind, [[KINDS[kind](number)]]) for number in (0, 0.5, 1))
+        rest, ratio = self.each(kind, remainder, left, right), self.binary("/", left, right)
+        some, signed_zero = (
+            self.compare("!=", rest, zero),
+            lambda v: self.each(kind, lambda *c: self.intrinsic("copysign", *c), zero, v),
+        )
+        down = self.binary("&", some, self.binary("^", self.compare("<", right, zero), self.compare("<", rest, zero)))
+        share = self.binary("-", self.binary("/", self.binary("-", left, rest), right), self.select(down, one, zero))
+        floor = self.each(kind, lambda x: self.intrinsic("floor", x), share)
+        floor = self.select(
+            self.compare(">", self.binary("-", share, floor), half), self.binary("+", floor, one), floor
+        )
+        quotient = self.select(self.compare("!=", share, zero), floor, signed_zero(ratio))
+        quotient = self.select(self.compare("==", right, zero), ratio, quotient)
+        modulus = self.select(some, self.select(down, self.binary("+", rest, right), rest), signed_zero(right))
+        self.flags = flags
+        return quotient, modulus
+
+    def wrap(self, index: Value, length: Value) -> Value:
+        """`index % length`, for an index that is less than one length outside."""
+        raised = self.select(self.compare("<", index, Ramp([0])), self.binary("+", index, length), index)
+        tile = self.select(self.compare(">=", index, length), self.binary("-", index, length), raised)
+        moves = isinstance(index, Ramp) and not is_int(index.step, 0)
+        return Wrapped(tile.kind, tile.cells, index, length) if moves else tile  # type: ignore[arg-type]
+
     def compare(self, op: str, left: Value, right: Value) -> Tile:
         builder = self.builder
         if left.kind.startswith("float"):
@@ -217,7 +273,10 @@ class Arithmetic:
         return self.binary("-", self.cast(Ramp([0]), value.kind), value)
 
     def extreme(self, name: str, first: Value, second: Value) -> Value:
-        """Python's `min` and `max`, which keep their first argument when either is NaN."""
+        """Python's `min` and `max`, which keep their first argument when either is NaN; or NumPy's, which give NaN."""
+        if name.endswith("imum"):
+            keeps = self.compare("<=" if name == "minimum" else ">=", first, second)
+            return self.select(self.binary("|", keeps, self.compare("!=", first, first)), first, second)
         if isinstance(first, Ramp) and isinstance(second, Ramp) and None not in (first.constant, second.constant):
             return Ramp([(min if name == "min" else max)(first.starts[0], second.starts[0])])
         return self.select(self.compare("<" if name == "min" else ">", second, first), second, first)

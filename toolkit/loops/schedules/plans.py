@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from toolkit.loops.schedules.summary import NestSummary
 
 Ints = NDArray[np.int64]
-PACKINGS = ("no", "panel", "block")
+PACKINGS, PREFETCHES = ("no", "panel", "block"), ("no", "ahead", "beside")
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,11 @@ class Schedule:
     unroll: int
     thread: int
     threads: int
+    prefetch: str = "no"
+
+    @classmethod
+    def as_written(cls) -> Schedule:
+        return cls((), (), vector=-1, width=1, vectors=1, jam=-1, rows=1, packs=(), unroll=1, thread=-1, threads=1)
 
     def __str__(self) -> str:
         names = self.names
@@ -55,6 +60,8 @@ class Schedule:
             parts.append(f"pack {array} " + (f"for each {'step of ' * (role == 'point')}{each}" if place else "once"))
         if self.unroll > 1:
             parts.append(f"unroll by {self.unroll}")
+        if self.prefetch != "no":
+            parts.append(f"prefetch {'the rows ahead' if self.prefetch == 'ahead' else 'the next panel'}")
         return "; ".join(parts) + "."
 
 
@@ -65,8 +72,9 @@ class Plan:
     loop would run once is not `active`.
     """
 
-    def __init__(self, summary: NestSummary, knobs: Mapping[str, Any], threads: int) -> None:
+    def __init__(self, summary: NestSummary, knobs: Mapping[str, Any], threads: int, share: Any, tuned: bool) -> None:
         self.summary, self.threads = summary, threads
+        self.share, self.tuned = share, tuned  # its share of each configuration's work, and whether it has knobs
         count, band, depth = len(knobs["vector"]), summary.band, len(summary.loops)
         self.each = each = np.arange(count)
         whole, numbers = np.array(summary.extents), np.arange(depth)
@@ -84,8 +92,8 @@ class Plan:
         self.step = step = np.where(numbers == self.jam[:, None], self.rows[:, None], step)
 
         self.thread = knobs["thread"] if threads > 1 else np.full(count, -1)
-        share = np.minimum(ceil(ceil(whole, step), threads) * step, whole)
-        self.extents = extents = np.where(numbers == self.thread[:, None], share, whole)
+        part = np.minimum(ceil(ceil(whole, step), threads) * step, whole)
+        self.extents = extents = np.where(numbers == self.thread[:, None], part, whole)
         tile = rounded(knobs["tiles"], step, extents)
         block = rounded(knobs["blocks"], np.where(tile < extents, tile, step), extents)
         tile = np.minimum(tile, block)
@@ -100,6 +108,8 @@ class Plan:
         self.tile_slots, self.band_slots = 2 * tiled.shape[1], 2 * tiled.shape[1] + band
 
         self.packs = {n: self.pack_place(n, knobs[f"pack{n}"]) for n, o in enumerate(summary.operands) if o.pack}
+        streams = [any(o.streams(n, band, depth) for o in summary.operands) for n in range(depth)]
+        self.prefetch = knobs["prefetch"] * np.array([*streams, False])[self.vector]
         serial = (depth > band) & (self.vector != depth - 1)
         self.unroll = np.where(serial, np.minimum(knobs["unroll"], np.prod(tile[:, band:], axis=1)), 1)
 
@@ -128,7 +138,7 @@ class Plan:
         places = [
             np.where(place < 0, -1, (active & (order < place[:, None])).sum(axis=1)) for place in self.packs.values()
         ]
-        rest = [self.vector, self.width, self.vectors, self.jam, self.rows, self.unroll, self.thread]
+        rest = [self.vector, self.width, self.vectors, self.jam, self.rows, self.unroll, self.thread, self.prefetch]
         return np.column_stack([code, *rest, *places])
 
     def schedule(self, row: int = 0) -> Schedule:
@@ -150,6 +160,7 @@ class Plan:
             unroll=int(self.unroll[row]),
             thread=int(self.thread[row]),
             threads=self.threads,
+            prefetch=PREFETCHES[self.prefetch[row]],
         )
 
 

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
+import math
+import re
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from toolkit.core.errors import LooplabError
 from toolkit.core.space import Config, Mask, Points, Space, row_keys
-from toolkit.loops.schedules.plans import PACKINGS, Plan, Schedule, ceil
-from toolkit.loops.schedules.summary import NestSummary
+from toolkit.loops.schedules.plans import PACKINGS, PREFETCHES, Plan, Schedule, ceil
+from toolkit.loops.schedules.summary import NestSummary, Operand
 from toolkit.loops.target import Target
 
 GENERATOR = 1  # raise it when a recorded configuration would come to mean other code
@@ -23,6 +27,8 @@ PERMUTED = 5  # only so many of the innermost loops change places
 NEGLIGIBLE = 0.01  # a nest with a smaller share of the work gets no knobs
 THREADED_WORK = 200_000  # operations in a call, below which starting threads costs more than it gains
 CODE_LIMIT = 1000
+FORM, FIRST_FORM = "form", "fused"
+RELEASED = re.compile(r"(nest\d+_)?(order|vectors?|lanes|jam|rows|unroll|thread|(?:tile|block|pack|llvm)_.+)")
 
 
 def knobs_of(summary: NestSummary, target: Target, threads: int) -> dict[str, tuple[Any, ...]]:
@@ -40,13 +46,17 @@ def knobs_of(summary: NestSummary, target: Target, threads: int) -> dict[str, tu
         "rows": ROWS if jams else [1],
         "unroll": UNROLLS if len(names) > len(band) else [1],
         "tile_order": orders(tiled),
-        "thread": band if threads > 1 else ["none"],
+        "thread": (band or names[:1]) if threads > 1 else ["none"],
     }
     for name, extent in zip(tiled if len(tiled) > 1 else (), summary.extents, strict=False):
         knobs[f"tile_{name}"] = [*(size for size in TILES if extent / 128 <= size < extent), 0]
         if name in band:
             knobs[f"block_{name}"] = [*(size for size in BLOCKS if extent / 32 <= size < extent), 0]
     knobs |= {operand.pack: PACKINGS for operand in summary.operands if operand.pack}
+    depth = len(names)
+    far = [o for o in summary.operands if any(o.streams(n, summary.band, depth) for n in range(depth))]
+    large = any(abs(o.stride(depth - 1)) * o.itemsize * summary.extents[-1] > target.caches[1] for o in far)
+    knobs["prefetch"] = PREFETCHES if large else PREFETCHES[:1]
     return {name: tuple(values) for name, values in knobs.items()}
 
 
@@ -62,19 +72,24 @@ def first_guess(summary: NestSummary, target: Target, threads: int, choice: int 
     knobs, band, depth = knobs_of(summary, target, threads), summary.band, len(summary.loops)
     width = max(target.vector_bytes // summary.itemsizes[1], 2)
 
+    def packed(o: Operand) -> float:
+        uses = math.prod(extent for n, extent in enumerate(summary.extents) if not o.moves(n))
+        return 1.02 + summary.derived * 2 * width / uses
+
     def cost(loop: int) -> float:
         total = summary.operations + 8.0 * (loop >= band) * width / summary.extents[loop]
         for o in summary.operands:
             rarer = np.prod(summary.extents[band + o.depth :])
             strided = o.moves(loop) and abs(o.stride(loop)) != 1
-            total += (o.reads + o.writes) / rarer * ((1.02 if o.pack else width) if strided else 1)
+            total += (o.reads + o.writes) / rarer * ((packed(o) if o.pack else width) if strided else 1)
         return total * ceil(summary.extents[loop], width) * width / summary.extents[loop]
 
     vector = [-1, *sorted((n for n in range(depth) if summary.vectorisable[n]), key=cost)[: choice + 1]][-1]
+    vector = -1 if summary.derived and choice >= sum(summary.vectorisable) else vector
     others = [n for n in range(band) if n != vector and summary.vectorisable[n]]
     loaded = [o for o in summary.operands if o.moves(vector)]
     jam = max(others, key=lambda n: (sum(not o.moves(n) for o in loaded), min(summary.extents[n], 8), n), default=-1)
-    reused = jam >= 0 and depth > band and any(not o.moves(jam) for o in loaded)
+    reused = jam >= 0 and depth > band and any(not o.moves(jam) and not (o.masked and o.writes) for o in loaded)
     transposed = jam >= 0 and any(o.stride(jam) == 1 and abs(o.stride(vector)) > 1 and not o.pack for o in loaded)
     room = target.registers * 3 // 4 // max(summary.accumulators, 1)
     vectors = max(min(4 if depth > band and target.registers > 16 else 2, room // (4 if reused else 1)), 1)
@@ -91,13 +106,36 @@ def first_guess(summary: NestSummary, target: Target, threads: int, choice: int 
         guess |= {"vectors": 1, "rows": max(rows for rows in ROWS if rows <= max(room, 1))}
     guess |= {"thread": summary.loops[max(range(band), key=lambda n: summary.extents[n], default=0)]}
     guess |= {o.pack: "panel" for o in loaded if o.pack and ((reused and vector < band) or abs(o.stride(vector)) != 1)}
+    if summary.derived and summary.splittable and 0 <= vector < band and not choice:
+        # A sum down the columns of a large matrix takes a few of its rows at a time, from end to end.
+        far = [o for o in loaded if abs(o.stride(band)) * o.itemsize >= 256 and abs(o.stride(vector)) == 1]
+        if far and summary.extents[band] > 64 and (not reused or summary.extents[jam] <= 2 * guess["rows"]):
+            tiled = summary.loops[: band + 1]
+            guess |= {"tile_order": ",".join([tiled[-1], *tiled[:-1]]), **{o.pack: "no" for o in far if o.pack}}
+            guess |= {f"tile_{tiled[-1]}": min(knobs[f"tile_{tiled[-1]}"][:-1], key=lambda size: abs(size - 12))}
+            guess |= {} if reused else {"vectors": 4}
     return {name: guess[name] if guess[name] in values else values[0] for name, values in knobs.items()}
 
 
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """Those `nests` of a form that share knobs, by their places, and the space of these knobs without their prefix.
+
+    The group with no nests has LLVM's knobs.
+    """
+
+    form: str
+    prefix: str
+    nests: tuple[int, ...]
+    space: ScheduleSpace
+
+
 class ScheduleSpace(Space):
-    """The knobs of a function's nests, then LLVM's own where `hints` is set, then the user's.
+    """The knobs of a function's nests, then those of LLVM's own that `hints` names, then the user's.
 
     Nests with the same pattern and similar sizes share their knobs. With several groups, knobs are prefixed `nest1_`.
+    `forms` holds the nests of the program's other forms. The knob `form` then chooses, and a nest that only such a
+    form has gets its name as a prefix.
     """
 
     def __init__(
@@ -105,35 +143,100 @@ class ScheduleSpace(Space):
         summaries: Sequence[NestSummary],
         target: Target,
         threads: int = 1,
-        hints: bool = False,
+        hints: bool | Sequence[str] = False,
         own: Mapping[str, Iterable[Any]] | None = None,
         where: Callable[..., bool] | None = None,
+        forms: Mapping[str, Sequence[NestSummary]] | None = None,
+        prefetches: bool = True,
     ) -> None:
-        self.summaries, self.target, self.threads, self.hints = tuple(summaries), target, threads, hints
-        self.own = Space(own or {}).knobs
-        total, self.leads = sum(summary.work for summary in summaries), list[NestSummary]()
-        for summary in summaries:
-            self.leads.append(next((lead for lead in self.leads if self._alike(lead, summary)), summary))
-        tuned = [lead for lead in dict.fromkeys(self.leads) if lead.work >= NEGLIGIBLE * total / len(summaries)]
-        self.prefixes = {lead: f"nest{n}_" * (len(tuned) > 1) for n, lead in enumerate(tuned, 1)}
+        self.target, self.threads, self.own = target, threads, Space(own or {}).knobs
+        self.hints = tuple(HINTS if hints is True else hints or ())
+        forms = {} if FORM in self.own else forms
+        self.forms = {name: tuple(nests) for name, nests in {FIRST_FORM: summaries, **(forms or {})}.items()}
+        self.summaries = self.forms[FIRST_FORM]
+        self.nests = [(form, summary) for form, nests in self.forms.items() for summary in nests]
+        self.leads: list[NestSummary] = []  # for each nest, the one whose knobs it follows
+        self.prefixes: dict[NestSummary, str] = {}
+        for form, nests in self.forms.items():
+            for summary in nests:
+                self.leads.append(next((lead for lead in self.leads if self._alike(lead, summary)), summary))
+            least = NEGLIGIBLE * sum(summary.work for summary in nests) / max(len(nests), 1)
+            own_leads = dict.fromkeys(self.leads[len(self.leads) - len(nests) :])
+            tuned = [lead for lead in own_leads if lead.work >= least and lead not in self.prefixes]
+            # The loops that the first release scheduled keep their knobs' names beside array code.
+            plain = [lead for lead in tuned if not lead.derived] or tuned
+            named = (
+                {"nest": plain, "array": [lead for lead in tuned if lead not in plain]}
+                if form == FIRST_FORM
+                else {form: tuned}
+            )
+            for stem, leads in named.items():
+                self.prefixes |= {
+                    lead: f"{stem}{n}_" * (len(leads) > 1 or stem != "nest") for n, lead in enumerate(leads, 1)
+                }
         self.guesses = {lead: first_guess(lead, target, self.threads_of(lead)) for lead in self.leads}
         knobs = {
             prefix + name: values
             for lead, prefix in self.prefixes.items()
             for name, values in knobs_of(lead, target, self.threads_of(lead)).items()
-            if len(values) > 1
+            if len(values) > 1 and (name != "prefetch" or (prefetches and prefix + name not in self.own))
         }
+        knobs |= {FORM: tuple(self.forms)} if forms else {}
         self.derived = tuple(knobs)
         if clashes := self.own.keys() & {*knobs, *HINTS}:
             raise LooplabError(f"Looplab derives a knob named {min(clashes)!r} for this kernel. Rename yours.")
-        super().__init__(knobs | (HINTS if hints else {}) | self.own, where)
+        super().__init__(knobs | {name: HINTS[name] for name in self.hints} | self.own, where)
+
+    def translated(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        """Knobs as an earlier release named them, where this one schedules more of the function."""
+        grown, found = len(self.forms) > 1 or any(summary.derived for summary in self.summaries), {}
+        for name, value in config.items():
+            earlier = RELEASED.fullmatch(str(name)) if name not in self.knobs else None
+            if not earlier or not (name in HINTS or grown):
+                found[name] = value
+                continue
+            alike = [own for own in self.derived if (now := RELEASED.fullmatch(own)) and now[2] == earlier[2]]
+            if len(alike) == 1 and alike[0] not in config and value in self.knobs[alike[0]]:
+                found[alike[0]] = value
+            elif value or name not in HINTS:
+                warnings.warn(f"The knob {name} has no effect on this kernel, and is ignored.", stacklevel=4)
+        return found
+
+    def _point(self, config: Mapping[str, Any]) -> list[int]:
+        if isinstance(config, Mapping) and config.keys() != self.knobs.keys():
+            config = {name: value for name, value in self.default.items() if self._is_new(name)} | self.translated(
+                config
+            )
+        return super()._point(config)
+
+    def _is_new(self, knob: str) -> bool:
+        """Whether a configuration may leave a knob out, as one of the first release does."""
+        grown = any(summary.derived for summary in self.summaries)
+        return knob not in self.own and (grown or not RELEASED.fullmatch(knob))
+
+    def restrict(self, **knobs: Any) -> Self:
+        """To restrict a nest's knobs is also to choose among the forms that have this nest."""
+        knobs = self.translated(knobs)
+        if len(self.forms) > 1 and FORM not in knobs:
+            named = {
+                lead
+                for lead, prefix in self.prefixes.items()
+                if any(prefix + name in knobs for name in self.guesses[lead])
+            }
+            having = [
+                f
+                for f in self.knobs[FORM]
+                if named <= {n for (own, _), n in zip(self.nests, self.leads, strict=True) if own == f}
+            ]
+            knobs |= {FORM: having} if having else {}
+        return super().restrict(**knobs)
 
     def _alike(self, a: NestSummary, b: NestSummary) -> bool:
         similar = all(0.5 <= x / y <= 2 for x, y in zip(a.extents, b.extents, strict=False))
         return a.pattern == b.pattern and similar and self.threads_of(a) == self.threads_of(b)
 
     def threads_of(self, summary: NestSummary) -> int:
-        return self.threads if summary.band and summary.work / summary.calls >= THREADED_WORK else 1
+        return self.threads if summary.shares and summary.work / summary.calls >= THREADED_WORK else 1
 
     @property
     def default(self) -> Config:
@@ -146,7 +249,31 @@ class ScheduleSpace(Space):
             {lead: first_guess(lead, self.target, self.threads_of(lead), choice) for lead in self.prefixes}
             for choice in range(1, count)
         ]
-        return [self._nearest(guesses) for guesses in (self.guesses, *others)]
+        forms = [self.in_form(form) for form in self.knobs.get(FORM, ())[1:] if len(self.forms) > 1]
+        return [self.default, *forms, *map(self._nearest, others)]
+
+    def form_of(self, config: Mapping[str, Any]) -> str:
+        return config[FORM] if len(self.forms) > 1 else FIRST_FORM
+
+    def in_form(self, form: str) -> Config:
+        return self.default | ({FORM: form} if len(self.forms) > 1 else {})
+
+    def groups(self) -> list[Group]:
+        """The parts of this space that can be searched apart."""
+        found = []
+        for form in self.knobs[FORM] if len(self.forms) > 1 else self.forms:
+            leads = [lead for (own, _), lead in zip(self.nests, self.leads, strict=True) if own == form]
+            parts = [(self.prefixes[lead], lead) for lead in dict.fromkeys(leads) if lead in self.prefixes]
+            for prefix, lead in parts + [("", None)] * bool(self.hints):
+                hints, prefetches = () if lead else self.hints, f"{prefix}prefetch" in self.derived
+                space = ScheduleSpace([lead] if lead else [], self.target, self.threads, hints, prefetches=prefetches)
+                space = space.restrict(**{name: list(self.knobs[prefix + name]) for name in space.names})
+                found.append(Group(form, prefix, tuple(n for n, own in enumerate(leads) if own == lead), space))
+        return found
+
+    def expected_parts(self, config: Mapping[str, Any], seconds: float) -> list[float]:
+        """A time shared out among a configuration's nests, by their work."""
+        return [seconds * float(plan.share[0]) for plan in self.plans(self.points([config]))]
 
     def nearest(self, config: Mapping[str, Any]) -> Config:
         """The allowed configuration most like one that was found for other sizes, or under another compiler."""
@@ -155,9 +282,11 @@ class ScheduleSpace(Space):
             wanted, values = config.get(name, default), self.knobs[name]
             if wanted in values or not isinstance(wanted, int) or not all(isinstance(v, int) for v in values):
                 return wanted if wanted in values else default
-            whole = name.rpartition("nest")[2].lstrip("0123456789_").startswith(("tile_", "block_"))
+            whole = re.match(r"([a-z]+\d+_)?(tile|block)_", name)
             return 0 if whole and wanted > max(values) else min(values, key=lambda value: abs(value - wanted))
 
+        with warnings.catch_warnings(action="ignore"):
+            config = self.translated(config)
         near = {name: closest(name, default) for name, default in self.default.items()}
         tiles = {name: value for name, value in self.default.items() if name.endswith(("rows", "vectors", "unroll"))}
         return next((c for c in (near, near | tiles) if not self.why_not(c)), self.default)
@@ -169,9 +298,16 @@ class ScheduleSpace(Space):
         }
 
     def plans(self, points: Points) -> list[Plan]:
-        """One plan for each nest."""
-        decoded = {lead: self._decoded(lead, points) for lead in self.guesses}
-        return [Plan(o, decoded[lead], self.threads_of(o)) for o, lead in zip(self.summaries, self.leads, strict=True)]
+        """One plan for each nest of each form that the points choose. Its `share` is zero in the other rows."""
+        chosen = np.array(self.knobs[FORM])[points[:, self.names.index(FORM)]] if len(self.forms) > 1 else FIRST_FORM
+        plans, decoded = [], functools.cache(lambda lead: self._decoded(lead, points))
+        for (form, summary), lead in zip(self.nests, self.leads, strict=True):
+            if np.any(chosen == form):
+                share = np.full(len(points), summary.work / sum(nest.work for nest in self.forms[form])) * (
+                    chosen == form
+                )
+                plans.append(Plan(summary, decoded(lead), self.threads_of(summary), share, lead in self.prefixes))
+        return plans
 
     def _decoded(self, lead: NestSummary, points: Points) -> dict[str, Any]:
         def column(name: str, meaning: Callable[[Any], Any] = int) -> Any:
@@ -189,6 +325,7 @@ class ScheduleSpace(Space):
         decoded = {name: column(name) for name in ("lanes", "vectors", "rows", "unroll")}
         decoded |= {name: column(name, loop) for name in ("vector", "jam", "thread")}
         decoded |= {name: column(name, loops) for name in ("order", "tile_order")}
+        decoded["prefetch"] = column("prefetch", PREFETCHES.index)
         for kind in ("tile", "block"):
             decoded[f"{kind}s"] = np.column_stack([column(f"{kind}_{name}") for name in lead.loops])
         return decoded | {f"pack{n}": column(o.pack, PACKINGS.index) for n, o in enumerate(lead.operands) if o.pack}
@@ -200,22 +337,34 @@ class ScheduleSpace(Space):
         """A configuration in words, one line for each nest."""
         schedules = self.schedules(config)
         lines = [f"Nest {n}: " * (len(schedules) > 1) + str(schedule) for n, schedule in enumerate(schedules, 1)]
-        hints = [f"{name.removeprefix('llvm_')} {config[name] or 'as it likes'}" for name in HINTS if self.hints]
-        lines += [f"Other loops are left to LLVM, with {', '.join(hints)}."] * self.hints
+        lines[:0] = [f"Form: {config[FORM]}."] if len(self.forms) > 1 else []
+        hints = [f"{name.removeprefix('llvm_')} {config[name] or 'as it likes'}" for name in self.hints]
+        lines += [f"Other loops are left to LLVM, with {', '.join(hints)}."] * bool(hints)
         lines += [f"Your knobs: {', '.join(f'{name}={config[name]!r}' for name in self.own)}."] * bool(self.own)
         return "\n".join(lines)
 
     def keys(self, points: Points) -> list[bytes]:
-        others = points[:, len(self.derived) :]
-        return row_keys(np.column_stack([*(plan.identity() for plan in self.plans(points)), others]))
+        if len(self.forms) == 1:
+            others = points[:, len(self.derived) :]
+            return row_keys(np.column_stack([*(plan.identity() for plan in self.plans(points)), others]))
+        keys, forms = [b""] * len(points), points[:, self.names.index(FORM)]
+        for rows in (np.flatnonzero(forms == form) for form in np.unique(forms)):
+            parts: list[Any] = [
+                *(plan.identity() for plan in self.plans(points[rows])),
+                points[rows, len(self.derived) - 1 :],
+            ]
+            for row, key in zip(rows, row_keys(np.column_stack(parts)), strict=True):
+                keys[row] = key
+        return keys
 
     def faults(self, points: Points) -> dict[str, Mask]:
         spills, bloats = np.zeros((2, len(points)), bool)
-        for plan, lead in zip(self.plans(points), self.leads, strict=True):
+        for plan in self.plans(points):
             summary = plan.summary
             cells = plan.rows * plan.vectors * ceil(plan.width * summary.itemsizes[1], self.target.vector_bytes)
             size = summary.operations + 4 * summary.slow_operations + sum(o.reads + o.writes for o in summary.operands)
-            if lead in self.prefixes:
+            if plan.tuned:
+                cells = cells * (plan.share > 0)
                 spills |= (cells > 1) & (cells * max(summary.accumulators, 1) > self.target.registers)
                 bloats |= (cells * plan.unroll > 4) & (cells * plan.unroll * size > CODE_LIMIT)
         registers = f"its register tile needs more than the {self.target.registers} vector registers"
@@ -227,7 +376,12 @@ class ScheduleSpace(Space):
     def to_json(self) -> dict[str, Any]:
         """All but `where` and the user's knobs, which are kept with the other knobs' values."""
         fields = {"generator": GENERATOR, "threads": self.threads, "hints": self.hints, "own": list(self.own)}
-        return fields | {"target": vars(self.target), "outlines": [dataclasses.asdict(o) for o in self.summaries]}
+        forms = {name: list(map(dataclasses.asdict, nests)) for name, nests in list(self.forms.items())[1:]}
+        return (
+            fields
+            | ({"forms": forms} if forms else {})
+            | {"target": vars(self.target), "outlines": [dataclasses.asdict(o) for o in self.summaries]}
+        )
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any], knobs: Mapping[str, Sequence[Any]]) -> ScheduleSpace:
@@ -236,7 +390,8 @@ class ScheduleSpace(Space):
             raise LooplabError(f"These schedules are of generator {fields['generator']}, and this is {GENERATOR}.")
         target = Target(**{**fields["target"], "caches": tuple(fields["target"]["caches"])})
         own = {name: knobs[name] for name in fields["own"]}
-        space = cls(
-            [NestSummary.from_json(o) for o in fields["outlines"]], target, fields["threads"], fields["hints"], own
-        )
+        forms = {name: list(map(NestSummary.from_json, nests)) for name, nests in fields.get("forms", {}).items()}
+        prefetches = any(name.endswith("prefetch") for name in knobs if name not in own)
+        summaries = list(map(NestSummary.from_json, fields["outlines"]))
+        space = cls(summaries, target, fields["threads"], fields["hints"], own, forms=forms, prefetches=prefetches)
         return space.restrict(**{name: list(values) for name, values in knobs.items()})

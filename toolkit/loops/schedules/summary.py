@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from toolkit.loops.rewrites.nests import Nest
 from toolkit.loops.runtime.values import size_of
 from toolkit.loops.tree import (
+    ENDLESS,
     Access,
     Affine,
     Load,
+    Local,
     Loop,
     Op,
     Refusal,
+    assigned,
     carried,
+    declared,
     evaluated,
     expressions,
     subexpressions,
@@ -24,9 +28,24 @@ from toolkit.loops.tree import (
 )
 
 ASSUMED_SIZE = 256  # stands in for a size that is not known
-FREE = {"cast", "same"}
+ASSUMED_STEPS = 16  # of a loop whose length the data decide
+FREE = {"cast", "same", "strict", "wrap"}
 QUICK = {"+", "-", "*", "**", "&", "|", "^", "<<", ">>", "<", "<=", ">", ">=", "==", "!=", "~"}
-QUICK |= {"neg", "not", "select", "abs", "min", "max", "floor", "ceil", "trunc", "rint", "copysign"}
+QUICK |= {
+    "neg",
+    "not",
+    "select",
+    "abs",
+    "min",
+    "max",
+    "floor",
+    "ceil",
+    "trunc",
+    "rint",
+    "copysign",
+    "minimum",
+    "maximum",
+}
 PACKED_TOGETHER = 4
 
 
@@ -46,6 +65,11 @@ class Operand:
 
     def stride(self, loop: int) -> int:
         return sum(axis[loop] * stride for axis, stride in zip(self.coefficients, self.strides, strict=True))
+
+    def streams(self, lanes: int, band: int, depth: int) -> bool:
+        """Whether, with a loop in the lanes, each innermost step reads a short run of another row."""
+        innermost = lanes < band < depth == band + self.depth and not self.masked and not self.writes
+        return innermost and self.stride(lanes) == 1 and abs(self.stride(depth - 1)) * self.itemsize >= 512
 
     def moves(self, loop: int) -> bool:
         return any(axis[loop] for axis in self.coefficients)
@@ -67,6 +91,8 @@ class NestSummary:
     itemsizes: tuple[int, int]  # the narrowest and the widest
     iterations: float  # in one call of the whole function
     calls: int
+    shares: bool = field(default=True, compare=False)  # whether threads can share it
+    derived: bool = False  # whether it comes of array code, or has loops or arrays that lanes keep for themselves
 
     @property
     def work(self) -> float:
@@ -87,7 +113,7 @@ class NestSummary:
                 return Operand(**{name.replace("careful", "masked"): frozen(part) for name, part in value.items()})
             return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
 
-        return cls(**{name: frozen(value) for name, value in fields.items()})
+        return cls(**{name: frozen(value) for name, value in {"shares": bool(fields["band"]), **fields}.items()})
 
 
 def vectorisable(nest: Nest, loop: Loop) -> bool:
@@ -112,14 +138,19 @@ def coefficients(nest: Nest, access: Access) -> tuple[tuple[int, ...], ...]:
     names += [""] * (len(nest.band) + len(nest.levels) - len(names))
 
     def coefficient(index: Any, name: str) -> int:
+        if isinstance(index, Op) and index.op in ("wrap", "+"):
+            return sum(coefficient(part, name) for part in index.operands)
         mentioned = any(isinstance(part, Affine) and part[name] for part in subexpressions(index))
         return index[name] if isinstance(index, Affine) else 7 * mentioned
 
     return tuple(tuple(coefficient(index, name) for name in names) for index in access.cell.indices)
 
 
-def summarise(nest: Nest, itemsizes: Mapping[str, int], sizes: Mapping[str, int], calls: int) -> NestSummary:
+def summarise(
+    nest: Nest, itemsizes: Mapping[str, int], sizes: Mapping[str, int], calls: int, derived: bool
+) -> NestSummary:
     """`sizes` holds the integers, shapes and strides that are known."""
+    sizes = dict.fromkeys(assigned(nest.body), ASSUMED_STEPS) | dict(sizes)
 
     def number(amount: Affine, middles: Mapping[str, float]) -> float:
         return amount.offset + sum(c * middles.get(name, sizes.get(name, ASSUMED_SIZE)) for name, c in amount.terms)
@@ -128,13 +159,19 @@ def summarise(nest: Nest, itemsizes: Mapping[str, int], sizes: Mapping[str, int]
         middles: dict[str, float] = {}
         for loop in loops:
             middles[loop.var] = (number(loop.start, middles) + number(loop.stop, middles) - 1) / 2
-        return [max(number(loop.stop - loop.start, middles), 1) for loop in loops]
+        return [
+            ASSUMED_STEPS if own.stop == ENDLESS else max(number(own.stop - own.start, middles), 1) for own in loops
+        ]
 
+    for name, array in declared(nest.body).items():
+        shape = [max(int(number(length, {})), 1) for length in array.shape]
+        sizes |= {
+            f"{name}.strides[{axis}]": itemsizes[name] * math.prod(shape[axis + 1 :]) for axis in range(len(shape))
+        }
     share = 0.5 if nest.within else 1
     statements = [(statement, math.prod(lengths(around)) * share) for statement, around in walk(nest.body, nest.band)]
-    deepest = max(
-        ((*around, s) for s, around in walk(nest.body, nest.band) if isinstance(s, Loop)), key=len, default=()
-    )
+    lines = [(*around, s) for s, around in walk(nest.body, nest.band) if isinstance(s, Loop)]
+    deepest = max(lines, key=lambda line: (len(line), derived * math.prod(lengths(line))), default=())
     extents = lengths(deepest or nest.band)
     iterations = math.prod(extents) * share
     counts = [
@@ -144,6 +181,11 @@ def summarise(nest: Nest, itemsizes: Mapping[str, int], sizes: Mapping[str, int]
         for part in subexpressions(e)
         if isinstance(part, Op)
     ]
+
+    def heaviest(level: list[Loop]) -> Loop:
+        return max(level, key=lambda loop: sum(n for s, n in work if any(s is own for own, _ in walk(loop.body))))
+
+    work = [(s, count * sum(len(subexpressions(e)) for e in evaluated(s))) for s, count in statements]
     levels = [[loop] for loop in nest.band] + nest.levels
     names = ["+".join(dict.fromkeys(loop.var for loop in level)) for level in levels]
     totals = {name: kind for level in nest.levels for loop in level for name, kind in carried(loop.body).items()}
@@ -156,7 +198,9 @@ def summarise(nest: Nest, itemsizes: Mapping[str, int], sizes: Mapping[str, int]
         extents=tuple(math.ceil(extent) for extent in extents),
         band=len(nest.band),
         vectorisable=tuple(loop.var not in nest.bounding for loop in nest.band)
-        + tuple(any(vectorisable(nest, loop) for loop in level) for level in nest.levels),
+        + tuple(
+            any(vectorisable(nest, loop) for loop in ([heaviest(level)] if derived else level)) for level in nest.levels
+        ),
         splittable=nest.sections is not None,
         operands=operands_of(nest, itemsizes, sizes),
         operations=sum(count for op, count in counts if op not in FREE) / iterations,
@@ -165,21 +209,30 @@ def summarise(nest: Nest, itemsizes: Mapping[str, int], sizes: Mapping[str, int]
         itemsizes=(min(widths), max(widths)),
         iterations=iterations * max(calls, 1),
         calls=max(calls, 1),
+        derived=derived,
     )
 
 
 def operands_of(nest: Nest, itemsizes: Mapping[str, int], sizes: Mapping[str, int]) -> tuple[Operand, ...]:
     written, operands = {access.cell.array for access in nest.accesses if access.writes}, list[Operand]()
+    private = {s.name: len(around) for s, around in walk(nest.body, nest.band) if isinstance(s, Local)}
     for group in operand_groups(nest):
         first, array = group[0], group[0].cell.array
         matrix, axes = coefficients(nest, first), range(len(first.cell.indices))
+        if array in private:  # each lane of the loops around it has its own, side by side
+            matrix = (*matrix, tuple(int(n < private[array]) for n in range(len(matrix[0]))))
         usual = [itemsizes[array] * ASSUMED_SIZE ** (len(axes) - 1 - axis) for axis in axes]
         used = [any(axis[loop] for axis in matrix) for loop in range(len(matrix[0]))]
         cells = {access.cell for access in group if not access.writes}
         # It is reused by a loop of the band, or by one of the body's that stands around a loop that it moves with.
         innermost = max((loop for loop, moves in enumerate(used) if moves), default=-1)
         reused = bool(nest.band) and any(used) and not all(used[: max(len(nest.band), innermost)])
-        plain = array not in written and not first.cell.masked and len(cells) <= PACKED_TOGETHER
+        plain = (
+            array not in written
+            and not first.cell.masked
+            and first.affine is not None
+            and len(cells) <= PACKED_TOGETHER
+        )
         earlier = sum(other.array == array and bool(other.pack) for other in operands)
         packs = reused and plain and (nest.chain or not any(used[len(nest.band) :]))
         operands.append(
@@ -187,7 +240,8 @@ def operands_of(nest: Nest, itemsizes: Mapping[str, int], sizes: Mapping[str, in
                 array=array,
                 itemsize=itemsizes[array],
                 coefficients=matrix,
-                strides=tuple(sizes.get(f"{array}.strides[{axis}]", usual[axis]) // itemsizes[array] for axis in axes),
+                strides=tuple(sizes.get(f"{array}.strides[{axis}]", usual[axis]) // itemsizes[array] for axis in axes)
+                + (1,) * (array in private),
                 reads=len(cells),
                 writes=sum(access.writes for access in group),
                 depth=len(first.loops) - len(nest.band),

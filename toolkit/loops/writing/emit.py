@@ -6,15 +6,35 @@ import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from toolkit.loops.rewrites.nests import Nest, distinct
 from toolkit.loops.rewrites.sums import fused, running_totals
 from toolkit.loops.runtime.values import size_of
 from toolkit.loops.schedules.plans import Schedule, ceil
-from toolkit.loops.schedules.summary import NestSummary, operand_groups, vectorisable
-from toolkit.loops.tree import Affine, Assign, Body, If, Load, Loop, Names, Store, assigned, rewritten, spelled, walk
+from toolkit.loops.schedules.summary import operand_groups, vectorisable
+from toolkit.loops.tree import (
+    Affine,
+    Assign,
+    Body,
+    Expr,
+    If,
+    Load,
+    Local,
+    Loop,
+    Names,
+    Op,
+    Store,
+    assigned,
+    changed,
+    rewritten,
+    spelled,
+    walk,
+)
 
 Size = int | str
+AHEAD = 12  # steps, for a prefetch
+SHORT_LOOP = 8  # a loop of no more steps is not worth leaving early
 
 
 @dataclass(frozen=True)
@@ -70,9 +90,7 @@ def specialised(nest: Nest, fixed: Mapping[str, int]) -> Nest:
 class Emitter:
     """`lines` holds the function's body. With threads, `part` names the parameter that says which share to do."""
 
-    def __init__(
-        self, nest: Nest, summary: NestSummary, schedule: Schedule, names: Names, part: str, width: int
-    ) -> None:
+    def __init__(self, nest: Nest, summary: Any, schedule: Schedule, names: Names, part: str, width: int) -> None:
         self.nest, self.summary, self.schedule, self.names, self.vector_bytes = nest, summary, schedule, names, width
         self.loops = [*nest.band, *nest.chain]
         self.ranges = {loop.var: Range.of(loop) for loop in self.loops}
@@ -83,12 +101,17 @@ class Emitter:
         self.homes: dict[str, str] = {}
         self.entered: set[str] = set()
         self.guard = ""
+        self.tile: dict[str, int] = {}  # the rows and the lanes of the register tile that is open
+        self.originals: dict[int, tuple[Any, Any]] = {}  # the nest's own statement for each copy, and the copy
         # The loops of the band that advance by a whole register tile, with its length along them.
         steps = [(schedule.jam, schedule.rows), (schedule.vector, schedule.vectors * schedule.width)]
         self.stepped = {self.loops[n].var: step for n, step in steps if 0 <= n < len(nest.band)}
+        self.shared: Loop | None = None  # among threads
         self.labels: dict[str, str] = {}
         if schedule.thread >= 0:
-            self.share(self.loops[schedule.thread].var, part)
+            self.shared = self.loops[schedule.thread] if nest.band else nest.levels[0][0]
+            self.ranges[self.shared.var] = Range.of(self.shared)
+            self.share(self.shared.var, part)
         self.band(0)
         self.lines = [f"    {line}" for line in self.head] + self.lines
 
@@ -101,15 +124,16 @@ class Emitter:
     @contextlib.contextmanager
     def under(self, header: str) -> Iterator[None]:
         self.write(header)
-        ranges, self.depth, length = dict(self.ranges), self.depth + 1, len(self.lines)
+        ranges, tile, self.depth, length = dict(self.ranges), dict(self.tile), self.depth + 1, len(self.lines)
         yield
         if len(self.lines) == length:
             self.write("pass")
-        self.ranges, self.depth = ranges, self.depth - 1
+        self.ranges, self.tile, self.depth = ranges, tile, self.depth - 1
 
     def share(self, var: str, part: str) -> None:
         """Each thread takes one run of whole register tiles."""
         whole, threads, step = self.ranges[var], self.schedule.threads, self.stepped.get(var, 1)
+        step = step if self.nest.band or self.schedule.vector else self.schedule.vectors * self.schedule.width
         size, start, stop = (self.label(f"{var}_{role}") for role in ("share", "from", "to"))
         if isinstance(whole.longest, int):
             most = ceil(whole.longest, step * threads) * step
@@ -137,14 +161,20 @@ class Emitter:
     def plain(self, var: str) -> contextlib.AbstractContextManager[None]:
         return self.under(f"for {var} in range({self.ranges[var].start}, {self.ranges[var].stop}):")
 
-    def rows(self, var: str, count: int) -> contextlib.AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def rows(self, var: str, count: int) -> Iterator[None]:
         left = self.ranges[var]
-        return self.under(f"for {var} in rows({left.start}, {left.stop}, {count}{left.arguments(count)}):")
+        with self.under(f"for {var} in rows({left.start}, {left.stop}, {count}{left.arguments(count)}):"):
+            self.tile["row"] = count
+            yield
 
-    def lanes(self, var: str, vectors: int, width: int, more: str = "") -> contextlib.AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def lanes(self, var: str, vectors: int, width: int, more: str = "") -> Iterator[None]:
         left = self.ranges[var]
         shape = f"vectors={vectors}, width={width}{left.arguments(vectors * width)}{more}"
-        return self.under(f"for {var} in lanes({left.start}, {left.stop}, {shape}):")
+        with self.under(f"for {var} in lanes({left.start}, {left.stop}, {shape}):"):
+            self.tile["lane"] = vectors * width
+            yield
 
     def register_loop(self, var: str) -> contextlib.AbstractContextManager[None]:
         schedule = self.schedule
@@ -206,28 +236,76 @@ class Emitter:
             self.write(f"{target} = {value}")
 
     def body(self, body: Body, level: int, totals: frozenset[str] = frozenset()) -> None:
-        for statement in body:
+        for number, statement in enumerate(body):
             match statement:
                 case Assign(name, value):
                     self.write(f"{name} = {spelled(fused(value, name) if name in totals else value, self.packed)}")
-                case Store(target, value):
-                    self.store(spelled(target), spelled(value, self.packed))
+                case Store(target, value, _, combine):
+                    self.stored(target, spelled(value, self.packed), combine)
+                case Local():
+                    return self.body(self.local(statement, body[number + 1 :]), level, totals)
                 case If(test, yes, no):
                     with self.under(f"if {spelled(test, self.packed)}:"):
                         self.body(yes, level, totals)
                     with self.under("else:") if no else contextlib.nullcontext():
                         self.body(no, level, totals)
-                case Loop():
+                case Loop(going=going):
                     with self.inner_loop(statement, level):
+                        if going and ((statement.stop - statement.start).constant or SHORT_LOOP + 1) > SHORT_LOOP:
+                            self.write(f"if not some({going.name}): break")
+                        self.prefetch(statement, level)
                         fuses = self.nest.flags and "contract" not in self.nest.flags  # which leaves it to LLVM
                         self.body(statement.body, level + 1, totals | (running_totals(statement) if fuses else set()))
+        return None
+
+    def prefetch(self, loop: Loop, level: int) -> None:
+        """Ask early for what a later step reads, or for the panel that is packed next, while this one is worked on."""
+        schedule, band = self.schedule, len(self.nest.band)
+        if schedule.prefetch == "no" or band + level + 1 < len(self.summary.loops):
+            return
+        lanes = self.loops[schedule.vector].var
+        var, by, cache = (loop.var, AHEAD, 1) if schedule.prefetch == "ahead" else (lanes, self.stepped[lanes], 2)
+        for operand, (first, *_) in zip(self.summary.operands, operand_groups(self.nest), strict=True):
+            if operand.streams(schedule.vector, band, band + level + 1) and first.affine and first.loops[-1] is loop:
+                indices = ", ".join(str(index.given({var: Affine.of(var) + by})) for index in first.affine)
+                self.write(f"prefetch({operand.array}, {indices}, cache={cache})")
+
+    def stored(self, target: Load, value: str, combine: str) -> None:
+        """An index from the data may count from the end. An affine one of a written array has been tested not to."""
+        indices = [spelled(index, self.packed) for index in target.indices]
+        for axis, index in enumerate(target.indices):
+            if target.masked and not isinstance(index, Affine):
+                indices[axis] = f"from_start({indices[axis]}, {target.array}.shape[{axis}])"
+        if not combine:
+            return self.store(f"{target.array}[{', '.join(indices)}]", value)
+        with self.under(f"if {self.guard}:") if self.guard else contextlib.nullcontext():
+            return self.write(f"update({target.array}, {', '.join(indices)}, {combine}={value})")
+
+    def local(self, array: Local, rest: Body) -> Body:
+        """Each row and each lane gets its own copy of a local array. Returns the rest of the block, which uses them."""
+        name, own = self.names.numbered(array.name), {word: (Op("int64", word, ()),) for word in self.tile}
+        shape = [self.tile.get("row"), *array.shape, self.tile.get("lane")]
+        self.head.append(f"{name} = buffer({array.kind}, {', '.join(str(length) for length in shape if length)})")
+
+        def placed(expr: Expr) -> Expr | None:
+            if not isinstance(expr, Load) or expr.array != array.name:
+                return None
+            indices = (*own.get("row", ()), *(changed(index, placed) for index in expr.indices), *own.get("lane", ()))
+            return replace(expr, array=name, indices=indices)
+
+        result = rewritten(rest, placed)
+        for (old, _), (new, _) in zip(walk(rest), walk(result), strict=True):
+            self.originals[id(new)] = self.originals.get(id(old), (old,))[0], new
+        return result
 
     def inner_loop(self, loop: Loop, level: int) -> contextlib.AbstractContextManager[None]:
         schedule, number = self.schedule, len(self.nest.band) + level
-        if not self.nest.chain:
+        if not self.nest.chain and loop is not self.shared:
             self.ranges[loop.var] = Range.of(loop)
-        if schedule.vector == number and vectorisable(self.nest, loop):
-            combined = self.nest.lane_reductions(loop)
+        if not self.summary or loop.going:
+            return self.plain(loop.var)
+        if schedule.vector == number and vectorisable(self.nest, own := self.originals.get(id(loop), (loop,))[0]):
+            combined = self.nest.lane_reductions(own)
             return self.lanes(loop.var, schedule.vectors, schedule.width, f", combine={combined}" * bool(combined))
         # The innermost loop is unrolled first; what is left of the count goes to the loops around it.
         inner = any(isinstance(statement, Loop) for statement, _ in walk(loop.body))
@@ -251,7 +329,11 @@ class Emitter:
         for name, kind in assigned(loop.body).items():
             if name not in assigned(before):
                 continue
-            for cell in (s.target for s in after if isinstance(s, Store) and s.target.kind == kind):
+            for cell in (
+                s.target
+                for s in after
+                if isinstance(s, Store) and s.target.kind == kind and not s.combine and not s.target.masked
+            ):
                 reads = [a for a in found if a.cell.array == cell.array and not a.writes]
                 own = next(a for a in found if a.cell == cell)
                 rivals = [a for a in found if a.cell.array == cell.array and (a in reads or a.cell in taken)]

@@ -4,40 +4,28 @@ from __future__ import annotations
 
 import ast
 import builtins
-import copy
 import functools
 import itertools
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from toolkit.loops.loading import digest
-from toolkit.loops.program import Program, Site
+from toolkit.loops.program import Program
 from toolkit.loops.reading.capture import Source, without_knobs
 from toolkit.loops.rewrites.sums import mark_running_sums
 from toolkit.loops.schedules.plans import Schedule
-from toolkit.loops.schedules.space import HINTS
+from toolkit.loops.schedules.space import FORM, HINTS
 from toolkit.loops.tree import Names
-from toolkit.loops.writing.emit import Emitter, specialised
-from toolkit.loops.writing.guards import fitting, unit_strides
+from toolkit.loops.writing.calls import SiteWriter
 
 RUNTIME = (
-    "values",
-    "formulas",
-    "coefficients",
-    "approximations",
-    "elementary",
-    "memory",
-    "ordering",
-    "lowering",
-    "internals",
-    "linking",
-)
-PROVIDED = ("lowered", "dispatching", "hinted", "running_sum")
-SAMPLED_SHARE = 32
+    "values", "formulas", "coefficients", "approximations", "elementary", "memory", "combining", "ordering",
+    "lowering", "internals", "linking",
+)  # fmt: skip
+PROVIDED = ("lowered", "dispatching", "hinted", "running_sum", "in_rows", "deferred", "from_python", "copies", "merge")
 
 
 class Module:
@@ -49,107 +37,41 @@ class Module:
     def __init__(
         self, program: Program, schedules: Sequence[Schedule], settings: Mapping[str, Any], vector_bytes: int
     ) -> None:
-        self.program, self.settings, self.vector_bytes = program, settings, vector_bytes
+        self.program, self.settings = program.under(settings.get(FORM, program.form)), settings
         self.names = Names(program.names.taken)
-        self.name = {word: self.names.fresh(word) for word in (*PROVIDED, "slot", "part", "runtime", "scheduled")}
-        remaining = iter(zip(schedules, program.summaries, strict=True))
-        self.parts = [[(nest, *next(remaining)) for nest in site.nests] for site in program.sites]
-        self.functions = {
-            (role, *key): self.names.fresh(f"{role}_{'_'.join(str(number + 1) for number in key)}")
-            for s, parts in enumerate(self.parts)
-            for role, keys in [(role, [(s,)]) for role in ("fits", "at_tuned_sizes")]
-            + [(role, [(s, n) for n in range(len(parts))]) for role in ("nest", "tuned_nest", "threaded_nest")]
-            for key in keys
-        }
-
-    def header(self, name: str, site: Site, results: Sequence[str] = (), threaded: bool = False) -> str:
-        inputs = site.inputs | ({self.name["part"]: "int64"} if threaded else {})
-        parameters = ", ".join(f'{parameter}: "{kind}"' for parameter, kind in inputs.items())
-        return f"def {name}({parameters})" + (f' -> "{", ".join(results)}":' if results else ":")
-
-    def nest(self, s: int, n: int, tuned: bool, shortened: int = 0) -> str:
-        """One nest's function: with the tuned sizes as constants, or for any sizes."""
-        site, (nest, schedule, summary) = self.program.sites[s], self.parts[s][n]
-        if shortened:
-            nest = replace(nest, band=(replace(nest.band[0], stop=nest.band[0].stop - shortened), *nest.band[1:]))
-        known = site.fixed if tuned else unit_strides(site)
-        name = self.functions["tuned_nest" if tuned else "nest", s, n]
-        lines = [self.header(name, site, [site.inputs[result] for result in nest.results], schedule.thread >= 0)]
-        for array, kind in site.inputs.items():
-            axes = range(kind.count(":") - kind.count("::"))
-            facts = {f: tuple(known.get(f"{array}.{f}[{axis}]") for axis in axes) for f in ("shape", "strides")}
-            if stated := [f"{field}={numbers}" for field, numbers in facts.items() if set(numbers) - {None}]:
-                lines.append(f"    assume({array}, {', '.join(stated)})")
-        nest = specialised(nest, known)
-        lines += Emitter(nest, summary, schedule, Names(self.names.taken), self.name["part"], self.vector_bytes).lines
-        return "\n".join(lines + [f"    return {', '.join(nest.results)}"] * bool(nest.results))
-
-    def nests(self, general: bool = False) -> list[str]:
-        """The functions that fill the slots of `driver()`."""
-        sites = self.program.sites
-        return [
-            self.nest(s, n, bool(site.fixed) and not general)
-            for s, site in enumerate(sites)
-            for n in range(len(site.nests))
+        words = (*PROVIDED, "slot", "part", "runtime", "scheduled", "numpy")
+        self.name = {word: self.names.fresh(word) for word in words}
+        remaining = iter(schedules)
+        self.writers = [
+            SiteWriter(
+                self.program, site, number, [next(remaining) for _ in site.nests], self.names, self.name, vector_bytes
+            )
+            for number, site in enumerate(self.program.sites, 1)
         ]
 
-    def test(self, role: str, s: int, conditions: Sequence[str], purpose: str) -> str:
-        header = self.header(self.functions[role, s], self.program.sites[s], ["bool"])
-        joined = "\n        and ".join(conditions or ["True"])
-        return f'@{self.name["lowered"]}()\n{header}\n    """{purpose}"""\n    return (\n        {joined}\n    )'
+    def nests(self, general: bool = False) -> list[str]:
+        """The functions that fill the slots of the driver."""
+        return [w.nest(nest, bool(w.site.fixed) and not general) for w in self.writers for nest in w.site.nests]
 
     def assembled(self, mode: str, fill: str = "empty") -> str:
         """`mode` is "final"; "driver", whose nests are slots that a worker fills; or "sampled", in which the last
         iterations of each outermost loop run as written and the rest as scheduled.
         """
-        program, source, name = self.program, self.program.source, self.name
-        pieces, calls, slots = [source.preamble + source.winners * (mode != "sampled")], {}, itertools.count()
-        for s, site in enumerate(program.sites):
-            arguments, shortened = ", ".join(site.inputs), sample_of(site) if mode == "sampled" else 0
-            if mode == "sampled" and not shortened:
-                continue
-            tests = [f"{self.functions['fits', s]}({arguments})"]
-            pieces.append(
-                self.test("fits", s, fitting(site), "Every index is in bounds, and no written array overlaps.")
-            )
-            tuned = f"{self.functions['at_tuned_sizes', s]}({arguments})"
-            if site.fixed:
-                conditions = [f"{size} == {value}" for size, value in site.fixed.items()]
-                pieces.append(self.test("at_tuned_sizes", s, conditions, "The sizes are those that were tuned."))
-                tests += [tuned] * (mode != "final")
-            lines = []
-            for n, (nest, schedule, _) in enumerate(self.parts[s]):
-                threaded, results = schedule.thread >= 0, ", ".join(nest.results)
-                variants = [True, False] if site.fixed and mode == "final" else [bool(site.fixed)]
-                names = [self.functions["tuned_nest" if variant else "nest", s, n] for variant in variants]
-                if mode == "driver":
-                    header = self.header("nest", site, [site.inputs[r] for r in nest.results], threaded)
-                    pieces.append(f"{names[0]} = {name['slot']}({next(slots)}, {header + ' pass'!r})")
-                else:
-                    decorator = f"@{name['lowered']}({', '.join(map(repr, program.flags))})"
-                    pieces += [f"# {schedule}\n{decorator}\n{self.nest(s, n, v, shortened)}" for v in variants]
-                given = arguments + f", {name['part']}" * threaded
-                call = [f"{results}{' = ' * bool(results)}{function}({given})" for function in names]
-                call = call if len(call) == 1 else [f"if {tuned}:", f"    {call[0]}", "else:", f"    {call[1]}"]
-                if threaded:
-                    wrapper, numba = self.functions["threaded_nest", s, n], source.numba
-                    loop = (
-                        f"def {wrapper}({arguments}):\n    for {name['part']} in {numba}.prange({schedule.threads}):\n"
-                    )
-                    body = textwrap.indent("\n".join(call), " " * 8)
-                    pieces.append(f"{numba}.get_num_threads()  # starts the threads, which cached code would not do")
-                    pieces.append(f"@{numba}.njit(parallel=True)\n{loop}{body}")
-                    call = [f"{wrapper}({arguments})"]
-                lines += call
-            calls[site.node.lineno] = (site, " and ".join(tests), lines, shortened)
+        program, source, name, slots = self.program, self.program.source, self.name, itertools.count()
         own = {knob: self.settings[knob] for knob in program.knobs}
-        written = refilled(without_knobs(source.tree, own), fill)
-        scheduled = Replacing(calls).visit(copy.deepcopy(written))
-        scheduled.name = name["scheduled"]
+        scheduled = refilled(without_knobs(program.prepared, own), fill)
+        pieces = [source.preamble + source.winners * (mode != "sampled")]
+        if any(w.site.arrays or any(nest.merged for nest in w.site.nests) for w in self.writers):
+            pieces[0] += f"\nimport numpy as {name['numpy']}"
+        for writer in self.writers:
+            pieces += writer.replace_in(scheduled, mode, slots, fill)
+        if source.by_numpy:
+            return "\n\n\n".join([*pieces, ast.unparse(scheduled)]) + "\n"
+        written, scheduled.name = refilled(without_knobs(source.tree, own), fill), name["scheduled"]
         hints = [self.settings.get(hint, 0) for hint in HINTS]
         pipeline = f"{name['hinted']}({', '.join(map(str, hints))})" if any(hints) else None
         if pipeline and program.flags:
-            mark_running_sums(scheduled, program.variable_types, name["running_sum"])
+            mark_running_sums(scheduled, program.variable_types, name["running_sum"], program.exact_names)
         options = [source.signatures, source.checked if mode == "sampled" else source.options]
         tuned = f"{{{program.types}: ({scheduled.name}, {pipeline})}}"
         arguments = ", ".join(filter(None, [source.name, tuned, *options]))
@@ -178,37 +100,6 @@ class Module:
         )
 
 
-class Replacing(ast.NodeTransformer):
-    """Puts calls of the nests in place of each scheduled loop, which stays as the way out."""
-
-    def __init__(self, calls: Mapping[int, tuple[Site, str, list[str], int]]) -> None:
-        self.calls = calls
-
-    def visit_For(self, node: ast.For) -> Any:
-        if node.lineno not in self.calls:
-            return self.generic_visit(node)
-        site, test, lines, shortened = self.calls[node.lineno]
-        prelude = [f"{name} = {text}" for name, text in site.prelude.items()]
-        *before, choice = ast.parse("\n".join([*prelude, f"if {test}:", *(f"    {line}" for line in lines)])).body
-        assert isinstance(choice, ast.If)
-        choice.orelse = [node]
-        if shortened:
-            sample = copy.deepcopy(node)
-            sample.iter = ast.parse(f"range({site.loop.stop - shortened}, {site.loop.stop})", mode="eval").body
-            choice.body.append(sample)
-        return [*before, choice]
-
-
-def sample_of(site: Site) -> int:
-    """How many of the outermost loop's last iterations a sampled reference runs as written; zero for all of them."""
-    length, source = (site.loop.stop - site.loop.start).given(site.fixed), site.node.iter
-    plain = isinstance(source, ast.Call) and len(source.args) < 3 and "range" in ast.unparse(source.func)
-    outermost = all(nest.band and nest.band[0].var == site.loop.var for nest in site.nests)
-    masked = any(access.cell.masked for nest in site.nests for access in nest.accesses)
-    possible = plain and outermost and not masked and not length.terms and length.offset >= 4
-    return max(length.offset // SAMPLED_SHARE, 1) if possible else 0
-
-
 def as_written(
     source: Source, knobs: Mapping[str, Sequence[Any]], options: str, fill: str = "empty", declared: bool = True
 ) -> str:
@@ -217,7 +108,8 @@ def as_written(
     names = {word: Names(source.taken).fresh(word) for word in PROVIDED}
     arguments = ", ".join(filter(None, [source.name, "{}", source.signatures * declared, options]))
     head = f"{imports(names)}\n{source.preamble}{source.winners * (options == source.options)}"
-    return f"{head}\n\n\n{ast.unparse(tree)}\n\n\n{source.name} = {names['dispatching']}({arguments})\n"
+    compiling = f"\n\n{source.name} = {names['dispatching']}({arguments})\n" * (not source.by_numpy)
+    return f"{head}\n\n\n{ast.unparse(tree)}\n{compiling}"
 
 
 def imports(names: Mapping[str, str]) -> str:

@@ -1,16 +1,14 @@
-"""The tests that generated code makes of its arguments, before it runs a nest in place of the loop as written."""
+"""The tests that generated code makes of its arguments, before it runs a site's steps."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
-from toolkit.loops.program import Program, Site
-from toolkit.loops.rewrites.nests import bounds_margins
+from toolkit.loops.reading.observe import Seen
 from toolkit.loops.runtime.values import size_of
+from toolkit.loops.sites import Site
 from toolkit.loops.tree import Affine
 
 
@@ -24,13 +22,19 @@ def unit_strides(site: Site) -> dict[str, int]:
     }
 
 
-def fitting(site: Site) -> list[str]:
-    """What must hold for the nests to give the result of the loop as written."""
-    found = [access for nest in site.nests for access in nest.accesses]
+def fitting(site: Site, margins: Iterable[Affine]) -> list[str]:
+    """What must hold for the steps to give the result of the code as written. No margin may be negative."""
+    found = [access for nest in site.pieces for access in nest.accesses if access.cell.array in site.inputs]
     tightest: dict[Any, int] = {}
-    for margin in (margin for access in found if not access.cell.masked for margin in bounds_margins(access)):
+    for margin in margins:
         tightest[margin.terms] = min(margin.offset, tightest.get(margin.terms, margin.offset))
-    conditions = [f"{Affine(terms, offset)} >= 0" for terms, offset in tightest.items() if terms or offset < 0]
+    conditions = []
+    for terms, offset in tightest.items():
+        opposite = Affine(terms, offset) * -1
+        if tightest.get(opposite.terms) == opposite.offset and terms:
+            conditions += [f"{Affine(terms, offset)} == 0"] * (terms[0][1] > 0)
+        elif terms or offset < 0:
+            conditions.append(f"{Affine(terms, offset)} >= 0")
     # A tiled reduction does the work around it in its first and last tile, so there must be one.
     conditions += [f"{n.sections[1].stop} > {n.sections[1].start}" for n in site.nests if n.sections]
     arrays, written = dict.fromkeys(a.cell.array for a in found), dict.fromkeys(a.cell.array for a in found if a.writes)
@@ -46,17 +50,15 @@ def fitting(site: Site) -> list[str]:
     return list(dict.fromkeys(conditions + [f"{size} == {value}" for size, value in unit_strides(site).items()]))
 
 
-def failing(program: Program, arguments: Sequence[Any]) -> dict[int, str]:
-    """By line, why a site would run as written for these arguments, which may be changed."""
-    tests, faults, passed = {site.node.lineno: fitting(site) for site in program.sites}, {}, set()
-
-    def notice(line: int, inputs: dict[str, Any]) -> None:
-        scope = inputs | {"apart": lambda a, b: not np.may_share_memory(a, b)}
-        if test := next((test for test in tests[line] if not eval(test, scope)), None):
+def fault(site: Site, inputs: Mapping[str, Any]) -> str:
+    """Why a site would run as written for these observed inputs; empty if it would not, or if that is not known."""
+    scope: dict[str, Any] = {
+        name: value.in_pairs() if isinstance(value, Seen) else value for name, value in inputs.items()
+    }
+    scope["apart"] = lambda a, b: a.span[1] <= b.span[0] or b.span[1] <= a.span[0]
+    scope |= {name: int(scope[name]) for name, kind in site.inputs.items() if kind == "int64" and name in scope}
+    for test in site.conditions if site.inputs.keys() <= inputs.keys() else ():
+        if not eval(test, scope):
             shared = test.removeprefix("apart(").removesuffix(")").replace(",", " and")
-            faults[line] = f"{shared} share memory" if test.startswith("apart(") else f"the schedule needs {test}"
-        else:
-            passed.add(line)
-
-    program.observed(arguments, notice)
-    return {line: fault for line, fault in faults.items() if line not in passed}
+            return f"{shared} share memory" if test.startswith("apart(") else f"the schedule needs {test}"
+    return ""

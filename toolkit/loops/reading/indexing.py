@@ -1,0 +1,266 @@
+"""Indices, slices and other views. They change only the function from indices to cells."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from numba import types
+
+from toolkit.loops.reading.building import Builder
+from toolkit.loops.reading.observe import Seen
+from toolkit.loops.reading.operations import applied, is_one
+from toolkit.loops.reading.scalars import Unsupported, as_index
+from toolkit.loops.reading.values import Array, Indices, Scalar
+from toolkit.loops.runtime.linking import numba_type
+from toolkit.loops.tree import Affine, Expr, Op, plus, times
+
+ONE = Affine((), 1)
+
+
+@dataclass(frozen=True)
+class Slice:
+    start: Expr | None = None
+    stop: Expr | None = None
+    step: int = 1
+
+
+def indexed(on: Builder, array: Array, given: Sequence[Any]) -> Array | Scalar:
+    """`given` holds integers, slices, None, an Ellipsis, and at most one array."""
+    if array.mask:
+        raise Unsupported("cells that a mask selects cannot be indexed")
+    chosen = [part for part in given if isinstance(part, Array)]
+    if len(given) == 1 and chosen and chosen[0].kind == "bool" and chosen[0].ndim == array.ndim:
+        for own, other in zip(array.shape, chosen[0].shape, strict=True):
+            on.assume_equal(own, other, "a mask's shape is not its array's")
+        return replace(array, at=array.cell, mask=chosen[0], text="")
+    missing = array.ndim - sum(part is not None and part is not ... for part in given)
+    if missing < 0 or len(chosen) > 1 or any("int" not in part.kind or part.mask for part in chosen):
+        raise Unsupported("this kind of index is not read")
+    given = [*given, ...] if not any(part is ... for part in given) else given
+    given = [one for part in given for one in ([Slice()] * missing if part is ... else [part])]
+    if chosen and any(isinstance(part, Expr) for part in given[1:] if part is not chosen[0]) and len(given) > 2:
+        raise Unsupported("this kind of index is not read")
+    if array.ndim == 1 and isinstance(given[0], Op) and len(given) == 1 and (cell := unflattened(on, array, given[0])):
+        return cell
+    stays = all(isinstance(part, Expr) for part in given)
+    shape, whole, texts, axes = list[Affine](), list[bool](), list[str](), list[Any]()
+    for part in given:
+        axis = len(axes)
+        if part is None:
+            shape, whole, texts = [*shape, ONE], [*whole, False], [*texts, "None"]
+        elif isinstance(part, Slice):
+            start, length, text = sliced(on, part, array.shape[axis])
+            position = len(shape)
+            axes.append(lambda own, n=position, start=start, step=part.step: plus(start, times(own[n], step)))
+            shape, texts = [*shape, length], [*texts, text]
+            whole.append(text == ":" and bool(array.whole) and array.whole[axis])
+        elif isinstance(part, Array):
+            with on.over(part.shape if on.rules.numpy else ()) as each:
+                if on.rules.numpy:
+                    check_bounds(on, part.cell(each), array.shape[axis])
+            taken = slice(len(shape), len(shape) + part.ndim)
+            axes.append(lambda at, own=taken, part=part, axis=axis: place(on, array, axis, part.cell(at[own]), False))
+            shape, on.works = [*shape, *part.shape], True
+        else:
+            index = place(on, array, axis, part, on.rules.numpy)
+            index = index if stays else on.kept(index)
+            axes.append(lambda own, index=index: index)
+            texts.append(str(index) if on.is_invariant(index) else "")
+
+    def at(indices: Indices) -> Scalar:
+        return array.cell([axis(indices) for axis in axes])
+
+    if stays:
+        return at(())
+    if chosen or not array.base:
+        return Array(array.kind, tuple(shape), at)
+    rest = [n for n, part in enumerate(given) if not isinstance(part, Expr)]
+    ends = rest == list(range(rest[0], len(given))) and all(text == ":" for text in texts[rest[0] + 1 :])
+    layout = "C" if array.layout == "C" and ends and getattr(given[rest[0]], "step", 1) == 1 else "A"
+    text = f"{array.text}[{', '.join(texts)}]" * (bool(array.text) and all(texts))
+    return Array(array.kind, tuple(shape), at, array.base, text, tuple(whole), layout)
+
+
+def place(on: Builder, array: Array, axis: int, given: Any, checked: bool) -> Expr:
+    """An index counted from the start of an axis, except where the load itself will wrap it."""
+    index, length = as_index(given), array.shape[axis]
+    if isinstance(index, Affine) and not index.terms and index.offset < 0:
+        index = length + index.offset
+    own = bool(array.whole) and array.whole[axis]
+    if isinstance(index, Affine) and (checked or not own) and on.likely(index, length - 1 - index):
+        on.assume(index, "")
+        on.assume(length - 1 - index, "")
+        return index
+    if checked:
+        check_bounds(on, index := on.shared(index), length)
+    if own:
+        return index
+    index = on.shared(on.plain(index))
+    return Op("int64", "select", (Op("bool", "<", (index, Affine())), plus(index, on.plain(length)), index))
+
+
+def check_bounds(on: Builder, given: Any, length: Affine) -> None:
+    """NumPy raises where numba would read outside an array."""
+    index = on.shared(as_index(given))
+    on.fail_if(Op("bool", "|", (Op("bool", "<", (index, length * -1)), Op("bool", ">=", (index, length)))))
+
+
+def sliced(on: Builder, part: Slice, length: Affine) -> tuple[Expr, Affine, str]:
+    """A slice's first index, its length, and its text if it is the same in every step."""
+    if part == Slice():
+        return Affine(), length, ":"
+    step, back = abs(part.step), int(part.step < 0)
+    low, high = Affine((), -back), length - back  # what the bounds are clamped to
+
+    def known(bound: Expr | None, default: Affine) -> Affine | None:
+        if not isinstance(bound, Affine):
+            return None if bound else default
+        negative = bound * -1 - 1
+        ways = [(bound, [bound, high - bound]), (bound + length, [negative, bound + length - low])]
+        ways += [(high, [bound, bound - high]), (low, [negative, low - bound - length])]
+        return next((assumed(value, margins) for value, margins in ways if on.likely(*margins)), None)
+
+    def assumed(value: Affine, margins: Sequence[Affine]) -> Affine:
+        pending.extend(margins)
+        return value
+
+    def clamped(bound: Expr | None, default: Affine) -> Expr:
+        if bound is None:
+            return on.plain(default)
+        index = on.shared(on.plain(bound))
+        index = Op("int64", "select", (Op("bool", "<", (index, Affine())), plus(index, on.plain(length)), index))
+        return on.copied(Op("int64", "min", (Op("int64", "max", (index, low)), on.plain(high))), "bound")
+
+    pending: list[Affine] = []
+    defaults = (high, low) if back else (low, high)
+    start, stop = map(known, (part.start, part.stop), defaults)
+    if start and stop and on.likely(span := (stop - start) * (-1 if back else 1)):
+        count = span if step == 1 else applied(on, "//", [span + (step - 1), Affine((), step)])
+        if isinstance(count, Affine):
+            for margin in (*pending, span):
+                on.assume(margin, "")
+            bounds = [str(bound) if bound else "" for bound in (part.start, part.stop)]
+            fixed = all(bound is None or on.is_invariant(bound) for bound in (part.start, part.stop))
+            return start, count, f"{':'.join(bounds)}:{part.step}" * fixed
+    first, last = map(clamped, (part.start, part.stop), defaults)
+    reach: Expr = Op("int64", "-", (first, last) if back else (last, first))
+    reach = reach if step == 1 else Op("int64", "//", (plus(reach, Affine((), step - 1)), Affine((), step)))
+    return first, on.length(reach, on.bound(length)), ""
+
+
+def transposed(array: Array, order: Sequence[int]) -> Array:
+    """Axis n of the result is axis `order[n]` of the array."""
+    if array.mask:
+        return array
+    back = [list(order).index(axis) for axis in range(array.ndim)]
+    reverses = list(order) == list(range(array.ndim))[::-1]
+    layout = array.layout if array.ndim < 2 else {"C": "F", "F": "C"}.get(array.layout, "A") if reverses else "A"
+    text = array.text and array.text + (".T" if reverses else f".transpose({', '.join(map(str, order))})")
+    whole = tuple(array.whole[axis] for axis in order) if array.whole else ()
+    shape = tuple(array.shape[axis] for axis in order)
+    return Array(array.kind, shape, lambda own: array.cell([own[n] for n in back]), array.base, text, whole, layout)
+
+
+def reshaped(on: Builder, array: Array, wanted: Sequence[Affine]) -> Array:
+    """Axes of one cell may come and go, and an axis may be split by constants."""
+    if array.mask or (array.base and array.layout != "C"):
+        raise Unsupported("only a contiguous array can be reshaped")
+    old = [axis for axis, length in enumerate(array.shape) if not is_one(on, length)]
+    for axis in set(range(array.ndim)) - set(old):
+        on.assume_equal(ONE, array.shape[axis], "")
+    shape, new = list(wanted), [n for n, length in enumerate(wanted) if length.constant != 1]
+    groups = [[n] for n in new] if len(new) == len(old) else [new] if len(old) == 1 and new else None
+    if groups is None:
+        raise Unsupported("this reshape joins axes")
+    factors = {}
+    for axis, group in zip(old, groups, strict=True):
+        factor = 1
+        for n in group[:0:-1]:
+            factors[n], inner = factor, on.settled(shape[n]).constant
+            if inner is None or inner < 1:
+                raise Unsupported("an axis can be split by constants only")
+            factor *= inner
+        if shape[group[0]].constant == -1:
+            shape[group[0]] = (
+                applied(on, "//", [array.shape[axis], Affine((), factor)]) if factor > 1 else array.shape[axis]
+            )
+        if not isinstance(shape[group[0]], Affine):
+            raise Unsupported("this reshape is not read")
+        factors[group[0]] = factor
+        on.assume_equal(array.shape[axis], shape[group[0]] * factor, "the new shape has another size")
+
+    def at(own: Indices) -> Scalar:
+        indices: list[Expr] = [Affine()] * array.ndim
+        for axis, group in zip(old, groups, strict=True):
+            for n in group:
+                indices[axis] = plus(indices[axis], times(own[n], factors[n]))
+        return array.cell(indices)
+
+    text = array.text and all(map(on.is_invariant, shape)) and f"{array.text}.reshape(({', '.join(map(str, shape))},))"
+    return Array(array.kind, tuple(shape), at, array.base, text or "")
+
+
+def unflattened(on: Builder, array: Array, index: Op) -> Scalar | None:
+    """`a[i * n + j]` as a cell of `a` seen as rows of `n`, or as planes, if each index stays in its row."""
+    terms = polynomial(on, index)
+    if (
+        not terms
+        or not 0 < max(map(len, terms)) < 3
+        or array.text != array.base
+        or array.base not in on.inputs
+        or array.layout != "C"
+    ):
+        return None
+    strides = sorted(terms.keys() | {()}, key=len, reverse=True)
+    lengths: list[Any] = []
+    for outer, inner in itertools.pairwise(strides):
+        rest = list(outer)
+        for factor in inner:
+            rest.remove(factor) if factor in rest else rest.append(factor)
+        lengths += rest if len(rest) == 1 and len(outer) == len(inner) + 1 else [None]
+    indices = [terms.get(stride, Affine()) for stride in strides]
+    if None in lengths:
+        return None
+    for axis in range(len(lengths), 0, -1):  # `k + n` is the same place in the next row
+        length = lengths[axis - 1]
+        rows = indices[axis][length.terms[0][0]] if length.terms and length == Affine.of(length.terms[0][0]) else 0
+        if rows and not on.likely(indices[axis], length - 1 - indices[axis]):
+            indices[axis], indices[axis - 1] = indices[axis] - length * rows, indices[axis - 1] + rows
+    margins = [m for own, length in zip(indices[1:], lengths, strict=True) for m in (own, length - 1 - own)]
+    if not on.likely(indices[0], *margins):
+        return None
+    for margin in (indices[0], *margins):
+        on.assume(margin, "")
+
+    def seen(variables: dict[str, Any]) -> Seen:
+        flat, shape, steps = variables[array.base], [eval(str(n), {}, variables) for n in lengths], list[int]()
+        for length in [1, *shape[::-1]]:
+            steps.insert(0, length * (steps[0] if steps else flat.strides[0]))
+        rows = flat.shape[0] * flat.strides[0] // max(steps[0], 1)
+        return replace(flat, shape=(rows, *shape), strides=tuple(steps))
+
+    text = f"{on.in_rows}({array.base}, ({', '.join(map(str, lengths))},))"
+    rows = on.given(text, types.Array(numba_type(array.kind), len(indices), "C"), seen)
+    on.assume(rows.shape[0] - 1 - indices[0], "a flat index leaves the whole rows of its array")
+    return rows.at(indices)
+
+
+def polynomial(on: Builder, expr: Expr) -> dict[tuple[Affine, ...], Affine] | None:
+    """An index as a sum of affine indices, each times a product of sizes."""
+    if isinstance(expr, Affine):
+        return {(): expr}
+    if not isinstance(expr, Op) or expr.op not in ("+", "-", "*"):
+        return None
+    if expr.op == "*":
+        inner, size = expr.operands if on.is_invariant(expr.operands[1]) else expr.operands[::-1]
+        terms = polynomial(on, inner) if on.is_invariant(size) and isinstance(size, Affine) else None
+        if terms and isinstance(size, Affine) and size.terms:
+            return {tuple(sorted((*stride, size), key=str)): index for stride, index in terms.items()}
+        return terms and {stride: index * size.offset for stride, index in terms.items()}  # type: ignore[union-attr]
+    a, b = (polynomial(on, part) for part in expr.operands)
+    if a is None or b is None:
+        return None
+    return {key: a.get(key, Affine()) + b.get(key, Affine()) * (1 if expr.op == "+" else -1) for key in a | b}

@@ -1,0 +1,308 @@
+"""Operators and elementwise functions, on numbers and on arrays, by numba's rules for types or by NumPy's."""
+
+from __future__ import annotations
+
+import ast
+import cmath
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from toolkit.loops.reading import complexes
+from toolkit.loops.reading import scalars as build
+from toolkit.loops.reading.building import Builder
+from toolkit.loops.reading.scalars import FUNCTIONS, OPERATORS, PARTS, Unsupported, is_float, kind_of, overload
+from toolkit.loops.reading.values import Array, Complex, Indices, Scalar, converted
+from toolkit.loops.runtime.linking import numba_type
+from toolkit.loops.tree import Affine, Const, Expr, Op, cast
+
+UFUNCS: dict[str, Any] = {
+    "+": np.add, "-": np.subtract, "*": np.multiply, "/": np.true_divide, "//": np.floor_divide, "%": np.remainder,
+    "**": np.power, "&": np.bitwise_and, "|": np.bitwise_or, "^": np.bitwise_xor, "<": np.less, "<=": np.less_equal,
+    ">": np.greater, ">=": np.greater_equal, "==": np.equal, "!=": np.not_equal, "<<": np.left_shift,
+    ">>": np.right_shift, "neg": np.negative, "pos": np.positive, "~": np.invert,
+}  # fmt: skip
+SYMBOL_OF = {ufunc: symbol for symbol, ufunc in UFUNCS.items()}
+UNARY = {"neg": (ast.USub(), operator.neg), "pos": (ast.UAdd(), operator.pos), "~": (ast.Invert(), operator.invert)}
+LOGICAL = {np.logical_and: "&", np.logical_or: "|", np.logical_xor: "^", np.logical_not: "not"}
+FACTORS = {np.radians: math.pi / 180, np.deg2rad: math.pi / 180, np.degrees: 180 / math.pi, np.rad2deg: 180 / math.pi}
+FACTORS |= {math.radians: math.pi / 180, math.degrees: 180 / math.pi}  # type: ignore[dict-item]
+SIMPLE = {np.square, np.sign, np.reciprocal, np.conjugate, np.minimum, np.maximum, np.isnan, np.isinf, np.isfinite}
+SIMPLE |= {np.fmin, np.fmax}
+EXACT = {"abs", "sqrt", "floor", "ceil", "trunc", "rint", "copysign"}
+
+
+def is_elementwise(function: Any) -> bool:
+    known = (FUNCTIONS, SYMBOL_OF, LOGICAL, FACTORS, SIMPLE)
+    return function is abs or (isinstance(function, np.ufunc) and any(function in table for table in known))
+
+
+def applied(on: Builder, function: Any, arguments: Sequence[Any]) -> Any:
+    """`function` is an operator's symbol, or something callable."""
+    if not all(isinstance(argument, Scalar | Array) for argument in arguments):
+        raise Unsupported("only numbers and arrays can be computed with")
+    if not any(isinstance(argument, Array) for argument in arguments):
+        return on_numbers(on, function, arguments)
+    if not isinstance(function, str) and not is_elementwise(function):
+        raise Unsupported(f"a call of {getattr(function, '__name__', 'this function')} on an array is not read")
+    if on.rules.numpy:
+        kinds = loop_of(on, function, arguments)
+        return mapped(on, kinds[-1], arguments, lambda cells: in_kinds(on, function, kinds, cells))
+    given = [
+        types.Array(numba_type(a.kind), a.ndim, "C") if isinstance(a, Array) else numba_type(a.kind) for a in arguments
+    ]
+    kind = kind_of(overload(callable_of(function), *given).return_type.dtype)
+
+    def compute(cells: Sequence[Scalar]) -> Scalar:
+        if kind == "float32" and "afn" in on.rules.flags and function != "**":  # numba would go through float64
+            cells = [converted(cell, kind) for cell in cells]
+        return on_numbers(on, function, cells, quiet=True)
+
+    return mapped(on, kind, arguments, compute, fused=function is not abs)
+
+
+def callable_of(function: Any) -> Any:
+    return OPERATORS.get(function) or UNARY[function][1] if isinstance(function, str) else function
+
+
+def mapped(
+    on: Builder, kind: str, arguments: Sequence[Any], compute: Callable[[list[Any]], Scalar], fused: bool = False
+) -> Array:
+    """An array with one computation for each cell of the broadcast arguments. Unless `fused`, those are rounded."""
+    arrays, on.works = [argument for argument in arguments if isinstance(argument, Array)], True
+    masks = {array.mask and (array.mask.text or id(array.mask)) for array in arrays}
+    if len(masks) > 1:
+        raise Unsupported("cells that a mask selects are combined with others; select them all by one named mask")
+    shape = broadcast(on, [array.shape for array in arrays])
+    # A number is computed once, and before any cell is stored.
+    given = [stretched(on, a, shape) if isinstance(a, Array) else on.shared(a) for a in arguments]
+    layouts = {array.layout for array in arrays}
+
+    def at(indices: Indices) -> Scalar:
+        value = compute([(a.at if fused else a.cell)(indices) if isinstance(a, Array) else a for a in given])
+        return value if fused else converted(value, kind)
+
+    return Array(kind, shape, at, layout="F" if "F" in layouts and "C" not in layouts else "C", mask=arrays[0].mask)
+
+
+def is_one(on: Builder, length: Affine) -> bool:
+    return length.constant == 1 or (on.is_invariant(length) and on.always(length) == 1)
+
+
+def broadcast(on: Builder, shapes: Sequence[Sequence[Affine]]) -> tuple[Affine, ...]:
+    columns = [[s[-axis] for s in shapes if axis <= len(s)] for axis in range(max(map(len, shapes)), 0, -1)]
+    return tuple(min(column, key=lambda n: (is_one(on, n), n.constant == 1)) for column in columns)
+
+
+def stretched(on: Builder, array: Array, shape: Sequence[Affine]) -> Array:
+    """An array broadcast to a shape."""
+    extra, moves = array.ndim - len(shape), []
+    for own, wanted in zip(array.shape, [*[Affine((), 1)] * extra, *shape][-array.ndim :], strict=True):
+        moves.append(own.constant != 1 and (is_one(on, wanted) or not is_one(on, own)))
+        on.assume_equal(wanted if moves[-1] else Affine((), 1), own, "the shapes of its arrays do not fit")
+
+    def at(indices: Indices) -> Scalar:
+        own = [*[Affine()] * extra, *indices][-array.ndim :]
+        return array.at([index if moved else Affine() for index, moved in zip(own, moves, strict=True)])
+
+    return Array(array.kind, tuple(shape), at, mask=array.mask)
+
+
+def on_numbers(on: Builder, function: Any, values: Sequence[Any], quiet: bool = False) -> Scalar:
+    """With `quiet`, as inside an array expression, a division by zero never raises."""
+    if on.rules.numpy:
+        return as_python_does(on, function, values)
+    if function in ("/", "//", "%", "**", pow, math.pow) and not quiet:
+        check_divisor(on, values[-1], function)
+    if isinstance(function, str) and not any(isinstance(value, Complex) for value in values):
+        return (
+            build.unary(UNARY[function][0], values[0])
+            if function in UNARY
+            else hoisted(on, build.binary(function, *values))
+        )
+    if function is complex:
+        real, imag = (converted(value, "float64") for value in [*values, Affine()][:2])
+        return Complex(real, imag)  # type: ignore[arg-type]
+    if is_conversion(function) and len(values) == 1:
+        return converted(values[0], kind_of(overload(function, numba_type(values[0].kind)).return_type))
+    if function in (np.real, np.imag) or (function in (np.conjugate,) and not isinstance(values[0], Complex)):
+        return part_of(values[0], "imag" if function is np.imag else "real")
+    own = function in SYMBOL_OF or function in LOGICAL or function in FACTORS or function in SIMPLE
+    if own or function in (np.angle, cmath.exp, cmath.phase) or any(isinstance(value, Complex) for value in values):
+        chosen = overload(callable_of(function), *(numba_type(value.kind) for value in values))
+        kinds = [kind_of(kind) for kind in (*chosen.args[: len(values)], chosen.return_type)]
+        return in_kinds(on, function, kinds, values)
+    return hoisted(on, build.call(function, values))
+
+
+def is_conversion(function: Any) -> bool:
+    numpys = isinstance(function, type) and issubclass(function, np.generic)
+    return numpys or function in (int, float, bool) or isinstance(function, types.Number | types.Boolean)
+
+
+def part_of(value: Scalar, name: str) -> Expr:
+    if isinstance(value, Complex):
+        return getattr(value, name)
+    return value if name == "real" else cast(Affine(), value.kind)
+
+
+def check_divisor(on: Builder, divisor: Scalar, function: Any) -> None:
+    """Under numba's own error model, a division by zero raises."""
+    power, number = function not in ("/", "//", "%"), divisor
+    while isinstance(number, Op) and number.op == "cast" and is_float(number.kind):
+        number = number.operands[0]
+    if not (on.rules.raises or on.rules.checks) or isinstance(number, Complex):
+        return
+    if isinstance(number, Affine) and not number.terms and (number.offset > 0 or (number.offset < 0 and not power)):
+        return
+    if isinstance(number, Const) and number.text[0].isdigit() and float(number.text) > 1e-30:
+        return
+    if on.rules.raises or power:
+        raise Unsupported("a division by zero would raise here; use error_model='numpy'")
+    on.fail_if(Op("bool", "not", (cast(number, "bool"),)))
+
+
+def hoisted(on: Builder, expr: Expr) -> Expr:
+    """Integer arithmetic on what the site does not change is done before it, which keeps indices affine."""
+    if not isinstance(expr, Op) or expr.kind != "int64" or expr.op not in ("*", "//", "%", "min", "max"):
+        return expr
+    a, b = expr.operands
+    if on.is_invariant(a) and on.is_invariant(b):
+        return on.given(f"{expr.op}({a}, {b})" if expr.op.isalpha() else f"({a}) {expr.op} ({b})", types.int64)
+    if expr.op == "%" and isinstance(a, Affine) and isinstance(b, Affine) and on.is_invariant(b) and on.runs:
+        margins = [a + b, b * 2 - 1 - a]  # within one turn, no division is needed
+        if on.likely(*margins) and all(on.numbers(on.lowest(margin)) for margin in margins) and b.terms:
+            for margin in margins:
+                on.assume(margin, "")
+            return Op("int64", "wrap", (a, b))
+    return expr
+
+
+def in_kinds(on: Builder, function: Any, kinds: Sequence[str], values: Sequence[Scalar]) -> Scalar:
+    """One loop of a ufunc: `kinds` lists those of its operands, and then that of its result."""
+    name, kind = SYMBOL_OF.get(function, function), kinds[-1]
+    if complex_kinds := [k for k in kinds if k in PARTS]:
+        name = "**" if function is np.square else getattr(name, "__name__", name)
+        return complexes.arithmetic(on, name, complex_kinds[0], [*values, *[Affine((), 2)] * (function is np.square)])
+    given: list[Any] = [converted(value, wanted) for value, wanted in zip(values, kinds, strict=False)]
+    first, last, zero = given[0], given[-1], cast(Affine(), kind)
+    if function in LOGICAL:
+        return Op("bool", LOGICAL[function], tuple(cast(value, "bool") for value in given))
+    if function in FACTORS:
+        return Op(kind, "*", (cast(first, kind), cast(build.constant(FACTORS[function]), kind)))
+    if name in ("<", "<=", ">", ">=", "==", "!="):
+        return Op("bool", name, (first, last)) if first.kind == last.kind else build.binary(name, first, last)
+    given = [cast(value, kind) for value in given] if kind != "bool" else given
+    first, last = given[0], given[-1]
+    if name == "**":
+        return power(on, first, values[1], last)  # type: ignore[arg-type]
+    if name in ("<<", ">>") and not (isinstance(values[1], Affine) and values[1].constant in range(8)):
+        raise Unsupported("NumPy's shifts are read only for constants below 8")
+    if name in UNARY:
+        return first if name == "pos" else Op(kind, "not" if kind == "bool" else name, (first,))
+    if isinstance(name, str):
+        return Op(kind, {"+": "|", "*": "&"}.get(name, name) if kind == "bool" else name, (first, last))
+    if function is np.square and kind != "bool":
+        return Op(kind, "**", (first, Affine((), 2)))
+    if function is np.reciprocal and is_float(kind):
+        return Op(kind, "/", (cast(Affine((), 1), kind), first))
+    if function is np.sign:
+        x = on.shared(first)
+        rest = build.select(Op("bool", "<", (x, zero)), cast(Affine((), -1), kind), Op(kind, "abs", (x,)))
+        return build.select(Op("bool", ">", (x, zero)), cast(Affine((), 1), kind), rest)
+    if function in (np.minimum, np.maximum):
+        return build.extreme(function.__name__, first, last)
+    if function in (np.fmin, np.fmax):
+        a, b = on.shared(first), on.shared(last)
+        return build.select(Op("bool", "!=", (a, a)), b, Op(kind, function.__name__[1:], (a, b)))
+    if function in (np.isnan, np.isinf, np.isfinite):
+        return build.call(function, [on.shared(first)])
+    if function is np.conjugate or (FUNCTIONS.get(function) in EXACT - {"abs"} and not is_float(kind)):
+        return first
+    if function not in FUNCTIONS or (on.rules.numpy and not on.rules.flags and FUNCTIONS[function] not in EXACT):
+        raise Unsupported(f"{function.__name__} has no vector form here")
+    return Op(kind, FUNCTIONS[function], tuple(given))
+
+
+def power(on: Builder, base: Expr, written: Expr, exponent: Expr) -> Expr:
+    small = isinstance(written, Affine) and written.constant in range(
+        3 if is_float(base.kind) and not on.rules.flags else 9
+    )
+    if small:
+        return Op(base.kind, "**", (base, written))
+    if not is_float(base.kind):
+        raise Unsupported("an integer's exponent must be a small constant; make one of them a float")
+    if on.rules.numpy and written == Const("float64", "0.5"):
+        return Op(base.kind, "sqrt", (base,))
+    return Op(base.kind, "pow", (base, exponent))
+
+
+# NumPy's own rules
+
+
+def dtype_of(on: Builder, value: Any) -> Any:
+    if on.is_weak(value) and value.kind != "bool":
+        return complex if value.kind in PARTS else float if is_float(value.kind) else int
+    return np.dtype(value.kind)
+
+
+def loop_of(on: Builder, function: Any, values: Sequence[Any]) -> list[str]:
+    """The kinds of a ufunc's operands and result."""
+    ufunc = np.abs if function is abs else UFUNCS.get(function, function)
+    try:
+        kinds = [dtype.name for dtype in ufunc.resolve_dtypes((*(dtype_of(on, value) for value in values), None))]
+    except TypeError:
+        raise Unsupported(f"NumPy has no {ufunc.__name__} for these types") from None
+    if "float16" in kinds:
+        raise Unsupported(f"{ufunc.__name__} of such small integers gives float16; convert them first")
+    for value, kind in zip(values, kinds, strict=False):
+        check_range(on, value, kind)
+    return kinds
+
+
+def check_range(on: Builder, value: Any, kind: str) -> None:
+    """NumPy raises for a Python integer that an array's type cannot hold."""
+    if on.is_weak(value) and "int" in value.kind and "int" in kind and kind != "int64":
+        if not isinstance(value, Affine):
+            raise Unsupported(f"a Python integer may not fit in {kind}; convert it")
+        for margin in (value - int(np.iinfo(kind).min), value * -1 + min(int(np.iinfo(kind).max), 2**62)):
+            on.assume(margin, f"a Python integer does not fit in {kind}")
+
+
+def as_python_does(on: Builder, function: Any, values: Sequence[Any]) -> Scalar:
+    """Python's own numbers give one of their kind, and follow numba's rules; NumPy's follow those of arrays."""
+    by_numpy = isinstance(function, np.ufunc) or (
+        (isinstance(function, str) or function is abs) and not all(map(on.is_weak, values))
+    )
+    if by_numpy:
+        return strong(on, in_kinds(on, function, loop_of(on, function, values), values))
+    if function in (min, max) and len({(value.kind, on.is_weak(value)) for value in values}) > 1:
+        kinds = {value.kind for value in values}
+        if not (kinds <= {"float64", "int64"} and len(kinds) == 1):
+            raise Unsupported(f"{function.__name__} gives either of two types here; use np.{function.__name__}imum")
+    if getattr(function, "__module__", "") == "math":
+        values = [converted(value, "float64") if value.kind == "float32" else value for value in values]
+    rules, on.rules = on.rules, type(on.rules)(on.rules.flags)
+    try:
+        result = on_numbers(on, function, values)
+    finally:
+        on.rules = rules
+    numpys = isinstance(function, type) and issubclass(function, np.generic)
+    if numpys or (function in (min, max, np.real, np.imag) and not all(map(on.is_weak, values))):
+        return strong(on, result)
+    result = result if isinstance(result, Affine | Complex) else Op(result.kind, "own", (result,))
+    on.weak.add(result)
+    return result
+
+
+def strong(on: Builder, value: Scalar) -> Scalar:
+    """A value that is one of NumPy's own numbers."""
+    if not on.is_weak(value):
+        return value
+    if isinstance(value, Complex):
+        return Complex(Op(value.real.kind, "same", (value.real,)), value.imag)
+    return Op(value.kind, "same", (value,))

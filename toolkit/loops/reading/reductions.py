@@ -1,0 +1,235 @@
+"""Sums, means, extremes and products of arrays. Each adds loops, and gives a number or a new array."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from toolkit.loops.reading import complexes
+from toolkit.loops.reading.building import Builder
+from toolkit.loops.reading.indexing import ONE, Slice, indexed, transposed
+from toolkit.loops.reading.operations import applied, broadcast, stretched, strong
+from toolkit.loops.reading.scalars import PARTS, Unsupported, constant, extreme, is_float, kind_of, overload
+from toolkit.loops.reading.values import Array, Complex, Indices, Scalar, converted, parts
+from toolkit.loops.runtime.linking import numba_type
+from toolkit.loops.tree import FALSE, TRUE, Affine, Expr, Op, cast, plus
+
+NAMES = ("sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax", "any", "all", "count_nonzero", "norm")
+Cells = Callable[[Callable[[Any, Indices], None]], None]  # calls its argument with each cell's value and indices
+
+
+def combined(on: Builder, op: str, a: Scalar, b: Scalar) -> Scalar:
+    """`a + b` or `a * b` in the kind of `a`."""
+    if isinstance(a, Complex):
+        return complexes.arithmetic(on, op, a.kind, [a, b])
+    return Op(a.kind, {"+": "|", "*": "&"}[op] if a.kind == "bool" else op, (a, converted(b, a.kind)))  # type: ignore
+
+
+def result_kind(on: Builder, name: str, array: Array, along: bool) -> str:
+    function = np.linalg.norm if name == "norm" else getattr(np, name)
+    if on.rules.numpy:
+        return function(np.ones(2, array.kind)).dtype.name if name != "count_nonzero" else "int64"
+    given = [types.Array(numba_type(array.kind), 2, "C"), *[types.int64] * (along and name in ("sum", "mean"))]
+    result = overload(function, *given).return_type
+    return kind_of(getattr(result, "dtype", result))
+
+
+def reduced(
+    on: Builder, name: str, array: Array, axes: Sequence[int] | None, keepdims: bool = False, **more: Any
+) -> Any:
+    """One of `NAMES` over some axes, or over all of them. `more` may hold a `kind`, and a `ddof`."""
+    kind, on.works = more.get("kind") or result_kind(on, name, array, axes is not None), True
+    if array.mask and (axes is not None or keepdims or name.startswith("arg")):
+        raise Unsupported(f"{name} of the cells that a mask selects is not read")
+    if array.kind in PARTS and name not in ("sum", "prod", "mean", "norm"):
+        raise Unsupported(f"{name} of complex numbers is not read")
+    inexact = name == "norm" or (on.rules.numpy and name in NAMES[:5] and "int" not in kind)
+    if inexact and not on.rules.flags:
+        raise Unsupported(f"floats must agree bit for bit, and the order of the terms in {name} is NumPy's own")
+    inner = sorted(range(array.ndim) if axes is None else axes)
+    outer = [axis for axis in range(array.ndim) if axis not in inner]
+    lengths = [on.settled(array.shape[axis]) for axis in inner]
+    if name in ("min", "max", "argmin", "argmax", "mean", "var", "std"):
+        for length in lengths:
+            on.assume(length - 1, f"it takes the {name} of nothing")
+    if not on.rules.numpy and axes is None and array.layout == "F" and array.ndim > 1 and not name.startswith("arg"):
+        return reduced(on, name, transposed(array, range(array.ndim)[::-1]), None, keepdims, **more)  # as numba goes
+
+    def one(at: Indices) -> Scalar:
+        def cells(step: Callable[[Any, Indices], None]) -> None:
+            with on.over(lengths) as own:
+                places = dict(zip([*outer, *inner], [*at, *own], strict=True))
+                indices = [places[axis] for axis in range(array.ndim)]
+                with on.only_if(array.mask and array.mask.cell(indices)):  # type: ignore[arg-type]
+                    step(array.cell(indices), own)
+
+        return converted(Reducing(on, cells, array, lengths).value(name, kind, more.get("ddof", 0)), kind)
+
+    if outer:
+        result = on.allocated(f"{name}s", kind, [array.shape[axis] for axis in outer])
+        with on.over(result.shape) as at:
+            on.put(result.at(at), one(at))
+        return indexed(on, result, [None if n in inner else Slice() for n in range(array.ndim)]) if keepdims else result
+    number = strong(on, on.copied(one(()), "reduced"))
+    return Array(kind, (ONE,) * array.ndim, lambda _: number) if keepdims else number
+
+
+class Reducing:
+    """The statements that reduce the cells for one place of a result."""
+
+    def __init__(self, on: Builder, cells: Cells, array: Array, lengths: Sequence[Affine]) -> None:
+        self.on, self.cells, self.array, self.lengths = on, cells, array, lengths
+
+    def total(self, kind: str, term: Callable[[Any], Scalar] = lambda x: x, op: str = "+") -> Any:
+        on = self.on
+        total = on.copied(converted(Affine((), int(op == "*")), kind), "total")
+        on.weak.discard(total)
+        self.cells(lambda x, _: on.put(total, combined(on, op, total, term(x))))
+        return total
+
+    def count(self) -> Expr:
+        if self.array.mask:
+            return self.total("int64", lambda _: ONE)
+        return reduce(lambda a, b: applied(self.on, "*", [a, b]), map(self.on.plain, self.lengths), ONE)
+
+    def mean(self, kind: str) -> Scalar:
+        total, count = self.total(kind), self.count()
+        if self.array.mask:
+            self.on.fail_if(Op("bool", "==", (count, Affine())))
+        through = PARTS.get(kind, kind) if self.on.rules.numpy else "float64"
+        shares = [Op(through, "/", (cast(part, through), cast(count, through))) for part in parts(total)]
+        return converted(Complex(*shares) if len(shares) == 2 else shares[0], kind)
+
+    def value(self, name: str, kind: str, ddof: int) -> Scalar:
+        on, own = self.on, self.array.kind
+        if name in ("sum", "prod", "count_nonzero"):
+            term = (lambda x: converted(x, "bool")) if name == "count_nonzero" else lambda x: x
+            return self.total(kind, term, "*" if name == "prod" else "+")
+        if name in ("any", "all"):
+            return self.total("bool", op="+" if name == "any" else "*")
+        if name == "mean":
+            return self.mean(kind)
+        if name == "norm":
+            return self.norm(kind)
+        if name in ("var", "std"):
+            gaps = own if is_float(own) else "float64"
+            mean, wide = (
+                on.copied(self.mean(gaps), "mean"),
+                gaps if on.rules.numpy or "afn" in on.rules.flags else "float64",
+            )
+            squares = self.total(wide, lambda x: Op(gaps, "**", (Op(gaps, "-", (cast(x, gaps), mean)), Affine((), 2))))
+            count = Op("int64", "max", (plus(self.count(), Affine((), -ddof)), Affine()))
+            variance = cast(Op(wide, "/", (squares, cast(count, wide))), kind)
+            return variance if name == "var" else Op(kind, "sqrt", (variance,))
+        return self.extreme(name)
+
+    def norm(self, kind: str) -> Scalar:
+        """The BLAS, which numba calls, neither overflows nor underflows, so the terms are scaled here too."""
+        on, careful = self.on, not self.on.rules.numpy and "ninf" not in self.on.rules.flags
+        wide = "float64" if careful else kind
+
+        def squares(x: Scalar) -> Expr:
+            each = [Op(wide, "**", (cast(part, wide), Affine((), 2))) for part in parts(x)]
+            return reduce(lambda a, b: Op(wide, "+", (a, b)), each)
+
+        if careful and kind == "float64":
+            largest = on.copied(constant(2.0**-1000), "scale")
+            sizes = lambda x: [Op(kind, "abs", (part,)) for part in parts(x)]  # noqa: E731
+            self.cells(lambda x, _: on.put(largest, reduce(lambda a, b: Op(kind, "max", (a, b)), sizes(x), largest)))
+            scale = on.copied(Op(kind, "/", (constant(1.0), Op(kind, "min", (largest, constant(2.0**1000))))), "scale")
+            total = self.total(
+                kind,
+                lambda x: squares(
+                    Complex(*[Op(kind, "*", (p, scale)) for p in parts(x)])
+                    if isinstance(x, Complex)
+                    else Op(kind, "*", (x, scale))
+                ),
+            )
+            return Op(kind, "/", (Op(kind, "sqrt", (total,)), scale))
+        return Op(wide, "sqrt", (self.total(wide, squares),))
+
+    def extreme(self, name: str) -> Scalar:
+        on, kind, least = self.on, self.array.kind, name.endswith("min")
+        if is_float(kind):
+            far = constant(math.inf if least else -math.inf)
+        else:
+            far = (
+                (TRUE if least else FALSE)
+                if kind == "bool"
+                else constant(int(getattr(np.iinfo(kind), "max" if least else "min")))
+            )
+        best, plain = on.copied(cast(far, kind), "best"), "nnan" in on.rules.flags or not is_float(kind)
+        if not name.startswith("arg"):
+            if self.array.mask:
+                on.fail_if(Op("bool", "==", (self.count(), Affine())))
+            join = (lambda a, b: Op(kind, name, (a, b))) if plain else lambda a, b: extreme(f"{name}imum", a, b)
+            self.cells(lambda x, _: on.put(best, join(best, x)))
+            return best
+        where = on.copied(Affine(), "where")
+
+        def step(cell: Any, own: Indices) -> None:
+            x = on.shared(cell)
+            wins: Expr = Op("bool", "<" if least else ">", (x, best))
+            if not plain:  # the first NaN wins
+                wins = Op(
+                    "bool", "|", (wins, Op("bool", "&", (Op("bool", "!=", (x, x)), Op("bool", "==", (best, best)))))
+                )
+            flat = own[0]
+            for index, length in zip(own[1:], self.lengths[1:], strict=True):
+                flat = plus(Op("int64", "*", (flat, on.plain(length))), index)
+            with on.only_if(wins):
+                on.put(best, x)
+                on.put(where, flat)
+
+        self.cells(step)
+        return where
+
+
+def contracted(on: Builder, operands: Sequence[Array], labels: Sequence[str], result: str) -> Any:
+    """Einstein's sum: each axis of an operand has a letter, and those that the result lacks are summed over."""
+    kind, on.works = np.result_type(*(operand.kind for operand in operands)).name, True
+    if any(operand.mask for operand in operands):
+        raise Unsupported("a product of the cells that a mask selects is not read")
+    if "int" not in kind and not on.rules.flags:
+        raise Unsupported("floats must agree bit for bit, and the order of the terms in a product is the BLAS's own")
+    lengths: dict[str, Affine] = {}
+    for operand, letters in zip(operands, labels, strict=True):
+        for letter, length in zip(letters, operand.shape, strict=True):
+            on.assume_equal(lengths.setdefault(letter, length), length, "the shapes of its factors do not fit")
+    summed = "".join(letter for letter in lengths if letter not in result)
+    # A factor that is computed is stored first, unless each of its cells is used once.
+    operands = [a if set(own) == set(lengths) else on.kept(a) for a, own in zip(operands, labels, strict=True)]
+
+    def term(indices: Indices) -> Scalar:
+        at = dict(zip(result + summed, indices, strict=True))
+        cells = [
+            converted(a.cell([at[letter] for letter in own]), kind) for a, own in zip(operands, labels, strict=True)
+        ]
+        return reduce(lambda a, b: combined(on, "*", a, b), cells)
+
+    terms = Array(kind, tuple(lengths[letter] for letter in result + summed), term)
+    return reduced(on, "sum", terms, range(len(result), terms.ndim), kind=kind) if summed else terms
+
+
+def product(on: Builder, a: Any, b: Any, batched: bool = True) -> Any:
+    """`a @ b`; `np.dot` is the same up to two axes."""
+    if not isinstance(a, Array) or not isinstance(b, Array) or (not batched and b.ndim > 2):
+        raise Unsupported("this product is not read")
+    if on.rules.blas and not on.loops and a.ndim + b.ndim > 2:
+        raise Unsupported("it is left to the BLAS")
+    left, right = ("ik" if a.ndim > 1 else "k"), ("kj" if b.ndim > 1 else "k")
+    stacks = [x.shape[:-2] for x in (a, b) if x.ndim > 2]
+    batch = broadcast(on, stacks) if stacks else ()
+    letters = "abcdefg"[: len(batch)]
+    a, b = (
+        replace(stretched(on, on.kept(x), (*batch, *x.shape[-2:])), base=x.base or "-") if x.ndim > 2 else x
+        for x in (a, b)
+    )
+    labels = [letters * (x.ndim > 2) + own for x, own in ((a, left), (b, right))]
+    return contracted(on, [a, b], labels, letters + (left + right).replace("k", ""))

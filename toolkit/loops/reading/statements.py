@@ -1,0 +1,460 @@
+"""Reads the user's statements into a tree.
+
+`break`, `continue` and `return` become flags, and what follows them stands under an `if`. A lane of a vector can then
+leave a loop while its neighbours go on.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from numba import types
+
+from toolkit.loops.analysis.legality import dependence
+from toolkit.loops.reading import scalars
+from toolkit.loops.reading.expressions import NOT_OUTSIDE, ExpressionReader, is_none_test, unsupported
+from toolkit.loops.reading.indexing import indexed
+from toolkit.loops.reading.inference import key_of
+from toolkit.loops.reading.inlining import inline
+from toolkit.loops.reading.iterables import iteration
+from toolkit.loops.reading.operations import applied, check_range, stretched
+from toolkit.loops.reading.scalars import Unsupported, kind_of, unified
+from toolkit.loops.reading.scopes import Flags
+from toolkit.loops.reading.values import Array, Scalar, converted, flattened
+from toolkit.loops.runtime.lowering import SYMBOLS
+from toolkit.loops.tree import (
+    ENDLESS,
+    FALSE,
+    TRUE,
+    Affine,
+    Assign,
+    Body,
+    If,
+    Load,
+    Loop,
+    Op,
+    Statement,
+    Store,
+    Var,
+    accesses,
+    carried,
+    cast,
+    evaluated,
+    loaded,
+    variables,
+    walk,
+    with_blocks,
+)
+
+
+class StatementReader(ExpressionReader):
+    """`live` names what the code after the statement, or its next round, reads."""
+
+    live: set[str]
+    own_names = True  # whether variables and loops may keep the user's names
+    calling: tuple[str, ...] = ()
+
+    def inlined(self, node: ast.Call, stores: bool) -> Any:
+        return inline(self, node, stores)
+
+    @contextlib.contextmanager
+    def within(self, region: ast.AST, repeats: bool = False) -> Iterator[None]:
+        """Names that are bound in a block mean nothing outside it, nor in the next step of a loop."""
+        rebound = set(self.scope.rebound(region))
+        outer = {name: value for name, value in self.scope.bindings.items() if name not in rebound}
+        self.scope.bindings = dict(outer if repeats else self.scope.bindings)
+        yield
+        self.scope.bindings = outer
+
+    def statements(self, nodes: Sequence[ast.stmt]) -> None:
+        for number, node in enumerate(nodes):
+            self.line, rest = self.line if self.calling else node.lineno, list(nodes[number + 1 :])
+            if isinstance(node, ast.If) and is_none_test(node.test):
+                return self.statements((node.body if self.truth(node.test) == TRUE else node.orelse) + rest)
+            if isinstance(node, ast.If) and (arms := with_the_rest(node, rest)):
+                return self.branches(node.test, *arms)
+            self.statement(node)
+            if always_leaves([node]):
+                return None
+            if rest and jumps([node]):
+                with self.only_if(self.scope.flags[-1].active), self.within(ast.Module(rest, [])):
+                    return self.statements(rest)
+        return None
+
+    def statement(self, node: ast.stmt) -> None:
+        self.statement_count += 1
+        match node:
+            case ast.For() | ast.While():
+                self.read_loop(node)
+            case ast.If(test, body, orelse):
+                self.branches(test, body, orelse)
+            case ast.Assign(_, ast.Tuple(pair)) if node in self.scope.swaps:
+                self.swap(*map(self.value, pair))
+            case ast.Assign(targets, value):
+                given = self.value(value)
+                if len(targets) > 1 or isinstance(given, list):
+                    given = self.kept(given)
+                for target in targets:
+                    self.assign(target, given)
+            case ast.AugAssign(target, op, value):
+                self.update(target, op, value)
+            case ast.Expr(ast.Call(ast.Attribute(array, "fill"), [value], [])):
+                self.store(self.value(array), self.scalar(value))
+            case ast.Expr(ast.Call() as call):
+                if self.inlined(call, stores=True) is NOT_OUTSIDE:
+                    raise unsupported(call)
+            case ast.Assert(test):
+                self.fail_if(Op("bool", "not", (self.truth(test),)))
+            case ast.Raise():
+                self.fail()
+            case ast.Continue() | ast.Break() | ast.Return():
+                self.leave(node)
+            case ast.Pass() | ast.Expr(ast.Constant()):
+                pass
+            case _:
+                raise unsupported(node)
+
+    def leave(self, node: ast.stmt) -> None:
+        left = self.scope.flags[-1:]
+        if isinstance(node, ast.Return):
+            if not self.calling:
+                raise Unsupported("`return` ends the function in the middle of the loop")
+            value = self.value(node.value) if node.value else None
+            self.scope.returns.append((self.out, value))
+            left = self.scope.flags
+        cleared = [
+            flag for flags in left for flag in (flags.active, None if isinstance(node, ast.Continue) else flags.going)
+        ]
+        self.out += [Assign(flag.name, FALSE, self.line) for flag in dict.fromkeys(cleared) if flag]
+
+    def branches(self, test: ast.expr, yes: Sequence[ast.stmt], no: Sequence[ast.stmt]) -> None:
+        line, condition, arms, before = self.line, self.truth(test), list[Any](), self.scope.bindings
+        self.scope.pruned |= scalars.is_constant(condition)
+        with self.within(ast.Module([*yes, *no], [])):
+            for nodes in (yes, no):
+                self.scope.bindings = dict(before)
+                with self.block() as out:
+                    self.statements(nodes)
+                arms.append(out)
+        self.out.append(If(condition, arms[0], arms[1], line))  # blocks stay open lists until `sealed`
+
+    # Loops
+
+    def flag(self, name: str, value: Any = TRUE) -> Var:
+        flag = Var("bool", self.names.numbered(name))
+        self.put(flag, value)
+        return flag
+
+    def read_loop(self, node: ast.For | ast.While) -> None:
+        line, scope, found = self.line, self.scope, jumps(node.body)
+        self.changes += 1
+        if isinstance(node, ast.While) and node.orelse:
+            raise Unsupported("`else` after a `while` is not read")
+        steps = iteration(self, node.iter) if isinstance(node, ast.For) else None
+        if isinstance(node, ast.While):
+            going: Var | None = self.flag("going", self.truth(node.test))
+        else:
+            going = self.flag("going") if found - {ast.Continue} else None
+        ranges = steps.ranges if steps else [(Affine(), ENDLESS)]
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self.within(ast.Module([getattr(node, "target", ast.Pass()), *node.body], []), True))
+            names = [self.loop_name(node, place) for place in range(len(ranges))]
+            for name, (start, stop) in zip(names, ranges, strict=True):
+                body = stack.enter_context(self.loop(name, start, stop, going))
+            with self.only_if(going):
+                scope.flags.append(Flags(going, self.flag("active") if ast.Continue in found else going))
+                if isinstance(node, ast.For) and steps:
+                    self.bind_element(node.target, steps.element(list(map(Affine.of, names))), node)
+                self.statements(node.body)
+                scope.flags.pop()
+                self.line = line
+                if isinstance(node, ast.While) and going:
+                    with self.only_if(going if found - {ast.Continue} else None):
+                        self.put(going, self.truth(node.test))
+            self.finish(body, scope.function.liveness.at[node], bool(found) or going is not None)
+        if node.orelse:
+            with self.only_if(going), self.within(ast.Module(node.orelse, [])):
+                self.statements(node.orelse)
+
+    def loop_name(self, node: ast.For | ast.While, place: int) -> str:
+        if isinstance(node, ast.While):
+            return self.names.numbered("step")
+        called = self.outside(node.iter.func) if isinstance(node.iter, ast.Call) else None
+        targets = [part.id for part in ast.walk(node.target) if isinstance(part, ast.Name)]
+        counted = getattr(called, "__name__", "") in ("range", "prange", "enumerate", "ndindex", "ndenumerate")
+        name = targets[min(place, len(targets) - 1)] + "_index" * (not counted)
+        taken = {
+            *(loop.var for loop in self.loops),
+            *self.scope.ordinary,
+            *self.scope.variables,
+            *self.live,
+            *self.inputs,
+        }
+        unfit = self.calling or not counted or place >= len(targets) or name in taken or not self.own_names
+        return self.names.fresh(self.scope.prefix + name) if unfit else name
+
+    def bind_element(self, target: ast.expr, value: Any, loop: ast.For) -> None:
+        """A counter simply stands for its index."""
+        scope = self.scope
+        if isinstance(target, ast.Tuple) and isinstance(value, list) and len(value) == len(target.elts):
+            for part, given in zip(target.elts, value, strict=True):
+                self.bind_element(part, given, loop)
+        elif (
+            isinstance(target, ast.Name)
+            and is_index(value)
+            and target.id not in scope.rebound(ast.Module(loop.body, []))
+        ):
+            scope.bindings[target.id] = value
+            scope.counters |= {target.id} & scope.function.liveness.after[loop]
+            self.keep_apart(target.id)
+            if forced := scope.function.locals.get(target.id):
+                if not isinstance(value, Affine) or not isinstance(forced, types.Integer):
+                    raise Unsupported(f"{target.id} may not fit in {forced}")
+                for margin in (value - max(forced.minval, -(2**62)), value * -1 + min(forced.maxval, 2**62)):
+                    self.assume(margin, f"{target.id} does not fit in {forced}")
+        else:
+            self.assign(target, value)
+
+    def keep_apart(self, name: str) -> None:
+        if name in self.scope.counters and name in self.scope.variables:
+            raise Unsupported(f"{name} is used after the loop that counts with it; use another name")
+
+    def finish(self, body: list[Statement], live: set[str], jumps: bool) -> None:
+        """Make plain what a loop carries: a flag that is only ever set is a reduction, and a dead value is none."""
+        own = {name: flattened(variable) for name, variable in self.scope.variables.items()}
+        statements = [statement for statement, _ in walk(tuple(body))]
+        read = variables(expr for statement in statements for expr in evaluated(statement))
+        for flag in (v for name in live & own.keys() for v in own[name] if v.kind == "bool" and v.name not in read):
+            values = {s.value for s in statements if isinstance(s, Assign) and s.name == flag.name}
+            if values in ({TRUE}, {FALSE}):
+                accumulate(body, flag, Op("bool", "|" if TRUE in values else "&", (flag, *values)))
+        if jumps or any(isinstance(statement, Loop) and statement.going for statement in statements):
+            handed = carried(tuple(body))
+            dead = [v for name in own if name not in live for v in own[name] if v.name in handed]
+            body[:0] = [Assign(v.name, cast(Affine(), v.kind), self.line) for v in dead]
+
+    # Assignments
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        if isinstance(target, ast.Tuple | ast.List):
+            if isinstance(value, Array) and not value.mask:
+                self.assume_equal(Affine((), len(target.elts)), value.shape[0], "it unpacks another number of values")
+                array = self.kept(value)
+                value = self.kept([indexed(self, array, [Affine((), n)]) for n in range(len(target.elts))])
+            if not isinstance(value, list) or len(value) != len(target.elts):
+                raise Unsupported("this unpacking is not read")
+            for part, given in zip(target.elts, value, strict=True):
+                self.assign(part, given)
+        elif isinstance(target, ast.Subscript):
+            self.store(self.place(target), value)
+        elif isinstance(target, ast.Name):
+            self.bind(target, value)
+        else:
+            raise unsupported(target)
+
+    def swap(self, a: Array, b: Array) -> None:
+        """Two local arrays that have no other names may exchange their cells, and keep their names."""
+        bound = [(name, value.base) for name, value in self.scope.bindings.items() if isinstance(value, Array)]
+        holders = [name for name, base in bound if base in (a.base, b.base)]
+        alone = sorted(holders) == sorted(self.named.get(own.base, "") for own in (a, b) if own.text == own.base)
+        if not alone or len(holders) != 2 or (a.kind, a.shape) != (b.kind, b.shape):
+            raise Unsupported("two arrays are exchanged inside the loop, and are not both its own")
+        with self.over(a.shape) as at:
+            first = self.copied(a.at(at))
+            self.put(a.at(at), b.at(at))
+            self.put(b.at(at), first)
+
+    def place(self, target: ast.Subscript) -> Any:
+        owner = self.value(target.value)
+        if not isinstance(owner, Array) or not owner.base:
+            raise Unsupported(f"`{ast.unparse(target.value):.50}` is no array that can be written")
+        index = self.index(target.slice)
+        if self.rules.numpy and any(isinstance(part, Array) and part.kind != "bool" for part in [*flattened(index)]):
+            raise Unsupported("writing at an array of indices is not read")
+        return self.item(owner, index)
+
+    def bind(self, target: ast.Name, value: Any) -> None:
+        scope, name = self.scope, target.id
+        if isinstance(value, Array):
+            seen = scope.type_of(target)
+            if isinstance(seen, types.Array) and not value.mask:
+                if (kind_of(seen.dtype), seen.ndim) != (value.kind, value.ndim):
+                    raise Unsupported(f"{name} has a type that was not foreseen")
+                value = value if value.base else replace(value, layout="F" if seen.layout == "F" else "C")
+            scope.bindings[name] = value if value.base and not value.mask else self.materialised(value, name)
+            if scope.bindings[name].base in self.made:
+                self.named.setdefault(scope.bindings[name].base, name)
+        elif self.is_alias(name, value):
+            scope.bindings[name] = self.kept(value)
+        elif isinstance(value, Scalar | list):
+            scope.bindings.pop(name, None)
+            variable = self.variable_named(name, value)
+            for place, given in self.pairs(variable, value):
+                self.put(place, given)
+        else:
+            raise Unsupported("only numbers and arrays can be assigned in a scheduled loop")
+
+    def pairs(self, variable: Any, value: Any) -> list[tuple[Any, Any]]:
+        if isinstance(variable, list) != isinstance(value, list):
+            raise Unsupported("a name holds a tuple in one place and a number in another")
+        return list(zip(variable, value, strict=True)) if isinstance(value, list) else [(variable, value)]
+
+    def is_alias(self, name: str, value: Any) -> bool:
+        """Whether a name can simply stand for its value. Its uses outside this block are then refused."""
+        once = self.scope.assignments[name] == 1 and name not in self.scope.variables
+        kinds = {str(self.scope.type_of(use)) for use in self.scope.uses.get(name, ())}
+        plain = kinds <= {"int64"} if isinstance(value, Affine) else not isinstance(value, Scalar)
+        return once and plain and (bool(self.calling) or name not in self.live)
+
+    def variable_named(self, name: str, seen: Any) -> Any:
+        """numba may give a variable another type at each use; here it has one that holds them all."""
+        scope = self.scope
+        if name not in scope.variables:
+            uses = scope.uses.get(name, [])
+            strong = [use for use in uses if key_of(use) not in scope.function.weak] or uses
+            found = [scope.type_of(use) for use in strong] or [seen]
+            if isinstance(found[0], types.BaseTuple | list):
+                members = [self.common(name, column) for column in zip(*found, strict=True)]
+                scope.variables[name] = [self.variable(f"{scope.prefix}{name}_", kind) for kind in members]
+            elif (kind := self.common(name, found)).startswith("complex") or self.calling or not self.own_names:
+                scope.variables[name] = self.variable(scope.prefix + name, kind)
+            else:
+                scope.variables[name] = Var(kind, name)
+            self.keep_apart(name)
+        return scope.variables[name]
+
+    def common(self, name: str, found: Sequence[Any]) -> str:
+        if any(isinstance(one, Array | list) for one in found):
+            raise Unsupported(f"the array in {name} is exchanged for another inside the loop")
+        kinds = {one.kind if isinstance(one, Scalar) else kind_of(one) for one in found}
+        common = unified(sorted(kinds))
+        if len(kinds) > 1 and (self.rules.numpy or kinds & {"int64", "uint64"} - {common}):
+            raise Unsupported(f"{name} is of one type in one place and a {common} in another; use two names")
+        return common
+
+    def update(self, target: ast.expr, op: ast.operator, node: ast.expr) -> None:
+        old = self.place(target) if isinstance(target, ast.Subscript) else self.value(target)
+        value = self.value(node)
+        if isinstance(op, ast.MatMult):
+            raise Unsupported("`@=` is not read")
+        if not isinstance(old, Array):
+            new = applied(self, SYMBOLS[type(op)], [old, value])
+            return self.store(old, new) if isinstance(target, ast.Subscript) else self.assign(target, new)
+        if not old.base:
+            raise Unsupported("updating at an array of indices is not read")
+        # numba's own loop runs over a bare view as it is, whatever it overlaps.
+        bare = isinstance(value, Array) and bool(value.base) and not self.rules.numpy and old.layout != "F"
+        rounded = replace(value, at=value.cell) if isinstance(value, Array) else value
+        if not self.rules.numpy and isinstance(value, Scalar) and old.kind == "float32" and "int" in value.kind:
+            rounded = converted(value, "float32")
+        new = applied(self, SYMBOLS[type(op)], [old, rounded])
+        if self.rules.numpy and new.kind[0] != old.kind[0] and old.kind[0] not in "fc":
+            raise Unsupported(f"NumPy does not store {new.kind} in {old.kind}")
+        return self.store(old, new, in_order=bare and not old.mask)
+
+    def store(self, place: Any, value: Any, in_order: bool = False) -> None:
+        """The right side is computed before any of it is stored, unless that makes no difference."""
+        if not isinstance(value, Scalar | Array) or (isinstance(value, Array) and not isinstance(place, Array)):
+            raise Unsupported("this kind of value cannot be stored there")
+        self.changes += place.kind == "bool"
+        if self.rules.numpy and isinstance(value, Scalar):
+            check_range(self, value, place.kind)
+            if "int" in place.kind and "int" not in value.kind and value.kind != "bool":
+                raise Unsupported("NumPy checks a float as it stores it among integers; convert it with int()")
+        if not isinstance(place, Array):
+            return self.put(place, value)
+        if not place.base:
+            raise Unsupported("writing at an array of indices is not read")
+        if isinstance(value, Array):
+            masks = {array.mask and (array.mask.text or id(array.mask)) for array in (place, value)}
+            if len(masks) > 1:
+                raise Unsupported("cells that a mask selects are stored elsewhere; select both sides by one named mask")
+            self.works = True
+        else:
+            value, self.works = self.shared(value), self.works or place.mask is not None
+        with self.block() as direct:
+            self.fill(place, value)
+        if in_order or not hazardous(sealed(direct), place.base):
+            self.out += direct
+        else:
+            safe = replace(place, mask=place.mask and self.materialised(place.mask, "mask"))
+            self.fill(
+                safe, self.materialised(replace(value, mask=None), "temporary") if isinstance(value, Array) else value
+            )
+        return None
+
+    def fill(self, place: Array, value: Any) -> None:
+        source = stretched(self, value, place.shape) if isinstance(value, Array) else None
+        flipped = place.layout == "F"
+        with self.over(place.shape[::-1] if flipped else place.shape) as own:
+            indices = own[::-1] if flipped else own
+            with self.only_if(place.mask and place.mask.cell(indices)):  # type: ignore[arg-type]
+                self.put(place.at(indices), source.cell(indices) if source else value)
+
+
+def is_index(value: Any) -> bool:
+    """Whether a loop's element is made of counters, which nothing in its step can change."""
+    if isinstance(value, list):
+        return all(map(is_index, value))
+    return isinstance(value, Affine) or (isinstance(value, Op) and value.op == "+" and value.kind == "int64")
+
+
+def hazardous(body: Body, array: str) -> bool:
+    """Whether loops that store to an array may read a cell of it that they have already stored."""
+    loops = [statement for statement, _ in walk(body) if isinstance(statement, Loop)]
+    return array in loaded(body) and any(dependence(loop, list(accesses(body))) for loop in loops)
+
+
+def accumulate(body: list[Statement], flag: Var, value: Op) -> None:
+    for number, statement in enumerate(body):
+        if isinstance(statement, Assign) and statement.name == flag.name:
+            body[number] = replace(statement, value=value)
+        for block in (getattr(statement, "body", []), getattr(statement, "orelse", [])):
+            accumulate(block, flag, value)
+
+
+def jumps(nodes: Sequence[ast.AST]) -> set[type]:
+    """The ways in which these statements may skip what follows them."""
+    found: set[type] = set()
+    for node in nodes:
+        inner = jumps(getattr(node, "body", []))
+        found |= inner & {ast.Return} if isinstance(node, ast.For | ast.While) else inner
+        found |= jumps(getattr(node, "orelse", [])) | {type(node)} & {ast.Continue, ast.Break, ast.Return}
+    return found
+
+
+def always_leaves(nodes: Sequence[ast.stmt]) -> bool:
+    def leaves(node: ast.stmt) -> bool:
+        if isinstance(node, ast.While):
+            return isinstance(node.test, ast.Constant) and bool(node.test.value) and ast.Break not in jumps(node.body)
+        both = isinstance(node, ast.If) and always_leaves(node.body) and always_leaves(node.orelse)
+        return both or isinstance(node, ast.Continue | ast.Break | ast.Return | ast.Raise)
+
+    return any(map(leaves, nodes))
+
+
+def with_the_rest(node: ast.If, rest: list[ast.stmt]) -> tuple[list[ast.stmt], list[ast.stmt]] | None:
+    """What follows an `if` belongs to one branch, if the other always jumps."""
+    if always_leaves(node.body) and jumps(node.body):
+        return node.body, node.orelse + rest
+    return (node.body + rest, node.orelse) if always_leaves(node.orelse) and jumps(node.orelse) else None
+
+
+def sealed(body: Sequence[Statement]) -> Body:
+    """Statements with their blocks frozen, once inlined helpers' results have been assigned in them."""
+    return tuple(extremum(with_blocks(statement, sealed)) for statement in body)
+
+
+def extremum(statement: Statement) -> Statement:
+    """`if x > best: best = x` is exactly `best = max(best, x)`, NaN included, and so a reduction."""
+    match statement:
+        case If(Op(_, "<" | ">" as op, (left, right)), (Assign() | Store() as update,), ()):
+            old = update.target if isinstance(update, Store) else Var(update.value.kind, update.name)
+            if {left, right} == {old, update.value}:
+                new = Op(old.kind, "max" if (op == ">") == (right == old) else "min", (old, update.value))
+                return Store(old, new, update.line) if isinstance(old, Load) else Assign(old.name, new, update.line)
+    return statement
