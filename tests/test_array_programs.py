@@ -89,7 +89,7 @@ def test_other_shapes_broadcast_or_raise_as_written():
         "t = a + 1\n    a[:] = 0\n    return t * 2",
         "a[:, ::-1] = a * 2",
         "m = a > 0.5\n    t = a[m] * 2\n    m[0] = False\n    np.roll(a, 1, 0)\n    a[m] = t.sum()",
-        "t = a[a > 0.5]\n    a *= 0.9\n    return t.sum() + a[a > 0.5].sum()",
+        "r = a[2]\n    t = r[r > 0.5]\n    a *= 0.9\n    return t.sum() + r[r > 0.5].sum()",
     ],
 )
 def test_a_right_side_is_computed_from_the_old_values(body):

@@ -38,7 +38,7 @@ def kernel_of(body, parameters="x", **options):
         "s = 0.0\nfor i, (a, b) in enumerate(zip(x, x[3:])):\n    s += i * a * b\nreturn s",
         "s = 0.0\nfor (i, j), v in np.ndenumerate(x.reshape(6, 8)):\n    s += i * v - j\nreturn s",
         "for i in range(6):\n    for j in range(8):\n        x[i * 8 + j] += j",
-        "least, at = np.inf, -1\nfor i in range(len(x)):\n    if x[i] // 1 < least:\n        least, at = x[i] // 1, i\nreturn at",
+        "s, at = np.inf, -1\nfor i in range(len(x)):\n    if x[i] // 1 < s:\n        s, at = x[i] // 1, i\nreturn at",
         "z = x + 1j\nfor i in range(len(x)):\n    z[i] = z[i] / (z[i].conjugate() + 2) * abs(z[i])\nreturn z",
     ],
     ids=range(7),
@@ -86,7 +86,7 @@ def test_each_nested_continue_adds_the_same_to_the_tree():
     "body",
     [
         "s = 5.0\nfor v in x:\n    s += np.sin(v) * v\nreturn s",
-        "least, at = 9.0, -1\nfor i in range(len(x)):\n    v = np.floor(x[i] * 3)\n    if v < least:\n        least, at = v, i\nreturn at",
+        "s, at = 9.0, -1\nfor i in range(len(x)):\n    v = x[i] * 3 // 1\n    if v < s:\n        s, at = v, i\nreturn at",
         "counts = np.ones(8, np.int32)\nfor v in x:\n    counts[int(v * 8)] += 1\nreturn counts",
         "top = np.full(8, 0.5)\nfor i, v in enumerate(x):\n    top[i * i % 8] = max(top[i * i % 8], v)\nreturn top",
     ],

@@ -345,7 +345,7 @@ def orbits(mass, position, velocity, steps, dt):
 
 
 def radial_profile(values, radius, rings):
-    total, edges = np.histogram(radius, rings, weights=values)
+    total, _edges = np.histogram(radius, rings, weights=values)
     return total / np.histogram(radius, rings)[0]
 
 

@@ -165,7 +165,7 @@ def first_outlier(table, limit):
 
 
 def is_sorted(x):
-    for i in range(1, len(x)):
+    for i in range(1, len(x)):  # noqa: SIM110
         if x[i] < x[i - 1]:
             return False
     return True

@@ -205,7 +205,7 @@ class Program:
 
     @property
     def hints(self) -> tuple[str, ...]:
-        """Those of LLVM's knobs that can change the code. It vectorises no recurrence, and no loop that may end early."""
+        """LLVM's knobs that can change the code. It vectorises no recurrence, and no loop that may end early."""
         unread = isinstance(self.variable_types, Refusal)
         loops = [node for node in ast.walk(self.tree) if isinstance(node, ast.For)] if unread else self.hinted_loops
         if not loops or self.options.get("parallel") or self.refused:

@@ -32,7 +32,7 @@ def versions() -> dict[str, str]:
 
 
 def as_it_began(task: Any, name: str | None) -> Any:
-    """A kernel's task with the knobs of an earlier release's run, if it has the same nests and has only gained knobs."""
+    """A task with the knobs of an earlier release's run, if it has the same nests and has only gained knobs."""
     from toolkit.loops.schedules.space import HINTS, ScheduleSpace
 
     with contextlib.suppress(LooplabError, KeyError, TypeError), Store() as store:
