@@ -30,7 +30,8 @@ def measure(name: str, trials: int) -> dict[str, Any]:
     task = template.task(*arguments)
     run = tk.tune(task, trials=trials, seed=0, progress=False)
     plain = numba.njit(template.py_func, fastmath=True, error_model="numpy")
-    sides: dict[str, Any] = {"tuned": run.compile(), "numba": plain, "numpy": template.numpy}
+    sides: dict[str, Any] = {"tuned": run.compile(), "numpy": template.numpy}
+    sides |= {} if task.program.refused else {"numba": plain}
     with threadpoolctl.threadpool_limits(1, user_api="blas"):
         times = race(sides, arguments, rounds=5)
     return times | {"sizes": template.sizes, "trials": trials, "operations": task.program.operations}
@@ -41,7 +42,9 @@ def table(rows: dict[str, Any], machine: str) -> str:
     for name, row in sorted(rows.items()):
         sizes = " ".join(f"{size}={value}" for size, value in row["sizes"].items())
         rate = f"{row['operations'] / row['tuned'] / 1e9:.0f}" if row["operations"] else ""
-        ratios = " | ".join(f"{row[peer] / row['tuned']:.2f}" for peer in ("numba", "numpy"))
+        ratios = " | ".join(
+            f"{row[peer] / row['tuned']:.2f}" if peer in row else "refused" for peer in ("numba", "numpy")
+        )
         lines.append(f"| `{name}` | {sizes} | {duration(row['tuned'])} | {rate} | {ratios} |")
     trials = " or ".join(map(str, sorted({row["trials"] for row in rows.values()})))
     return "\n".join([*lines, "", f"{trials} trials each. {machine}"])

@@ -86,7 +86,7 @@ def test_each_nested_continue_adds_the_same_to_the_tree():
     "body",
     [
         "s = 5.0\nfor v in x:\n    s += np.sin(v) * v\nreturn s",
-        "s, at = 9.0, -1\nfor i in range(len(x)):\n    v = x[i] * 3 // 1\n    if v < s:\n        s, at = v, i\nreturn at",
+        "s, at = 9., -1\nfor i in range(len(x)):\n    v = x[i] // 0.3\n    if v < s:\n        s, at = v, i\nreturn at",
         "counts = np.ones(8, np.int32)\nfor v in x:\n    counts[int(v * 8)] += 1\nreturn counts",
         "top = np.full(8, 0.5)\nfor i, v in enumerate(x):\n    top[i * i % 8] = max(top[i * i % 8], v)\nreturn top",
     ],
