@@ -118,9 +118,8 @@ def ratios_of(function: Any, arguments: Sequence[Any], seconds: float) -> tuple[
     finally:
         os.sched_setaffinity(0, cores)
     ratios = {name: times[name] / times["ours"] for name in peers}
-    return times["ours"], ratios | {
-        "the faster of the first two": min(ratios.get(n, np.inf) for n in ("NumPy", "numba"))
-    }
+    ratios["the faster of the first two"] = min(ratios.get(name, np.inf) for name in ("NumPy", "numba"))
+    return times["ours"], ratios
 
 
 def main() -> None:

@@ -23,7 +23,7 @@ from toolkit.tuning.stored import delete_run as delete_run
 from toolkit.tuning.stored import list_runs as list_runs
 from toolkit.tuning.stored import load_run as load_run
 from toolkit.tuning.tune import measure as measure
-from toolkit.tuning.tune import suggest as suggest
 from toolkit.tuning.tune import tune as tune
 
 __version__: str
+from toolkit.tuning.suggesting import suggest as suggest

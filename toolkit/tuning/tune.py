@@ -227,19 +227,6 @@ def progress_bar(tuning: Tuning) -> Any:
     return tqdm(total=tuning.budget.trials, desc=tuning.run.task_name, unit=" trials", leave=False, mininterval=0.5)
 
 
-def suggest(task: Task) -> dict[str, Any]:
-    """The configuration that the pretrained ranker likes best for a kernel. Nothing is compiled or measured."""
-    import numpy as np
-
-    from toolkit.search.guided import Guided
-
-    if not checked(task).live:
-        raise LooplabError("The pretrained ranker knows loops only. For other tasks, tune with Guided(history=...).")
-    searcher = Guided(pretrained=True, explore=0, candidates=4000)
-    searcher.start(task, np.random.default_rng(0))
-    return next(iter(searcher.ask(1)), None) or cast(Any, task).space.default
-
-
 def measure(task: Task, config: Mapping[str, Any]) -> Trial:
     """Measure one configuration. For a kernel, knobs that are left out take their rule-of-thumb values."""
     config = task.completed(config) if checked(task).live else dict(config)  # type: ignore[attr-defined]
