@@ -328,3 +328,13 @@ def test_exp_and_log_are_within_four_units_in_the_last_place(kind):
     finite = np.isfinite(expected)
     np.testing.assert_array_equal(out[~finite], expected[~finite])
     np.testing.assert_array_max_ulp(out[finite], expected[finite], 4)
+
+
+def test_explain_quotes_every_line_that_it_speaks_of():
+    @tk.kernel
+    def running(x):
+        for t in range(1, len(x)):
+            x[t] = np.sin(x[t - 1])
+
+    text = running.task(np.ones(50)).explain()
+    assert "`x[t] = np.sin(x[t - 1])`" in text and "is `for t in range(1, len(x))" in text

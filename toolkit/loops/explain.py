@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable, Iterator
 
 from toolkit.loops.analysis import legality
@@ -26,15 +27,13 @@ from toolkit.loops.tree import (
 )
 
 Note = tuple[int, str]
+NAMED_LINES = re.compile(r"\blines? (\d+(?:(?:, | and )\d+)*)")
 
 
 def explain(program: Program) -> str:
     notes = [note for site in program.sites for note in about_site(site)]
     notes += [note for node, refusal in program.refusals.items() for note in about_refusal(program, node, refusal)]
-    lines = [
-        f"Line {n}, `{program.source.lines.get(n, '')}`: {text}"
-        for n, text in sorted(dict.fromkeys(notes), key=lambda note: note[0])
-    ]
+    lines = [quoting(program, *note) for note in sorted(dict.fromkeys(notes), key=lambda note: note[0])]
     if program.refused:
         lines.insert(
             0,
@@ -47,6 +46,14 @@ def explain(program: Program) -> str:
     if program.hints:
         lines.append(f"The loops that are not scheduled get LLVM's own knobs: {listed(program.hints)}.")
     return "\n".join(lines)
+
+
+def quoting(program: Program, line: int, text: str) -> str:
+    """A note with every line that it speaks of, since a notebook shows no line numbers."""
+    source = program.source.lines
+    named = [int(number) for numbers in NAMED_LINES.findall(text) for number in re.findall(r"\d+", numbers)]
+    others = [f"    line {n} is `{source[n]}`" for n in dict.fromkeys(named) if n != line and n in source]
+    return "\n".join([f"Line {line}, `{source.get(line, '')}`: {text}", *others])
 
 
 def listed(words: Iterable[object]) -> str:
@@ -116,10 +123,16 @@ def about_nest(nest: Nest, written: Loop | None) -> Iterator[Note]:
         if access.combine:
             yield access.line, f"the data choose the cell {shown}, so it is updated by one lane after another."
         elif access.cell.masked:
-            yield access.line, f"{shown} may wrap around or depends on the data, so it is loaded with more care."
+            yield access.line, f"{shown} may wrap around or depends on the data, so each lane tests its own index."
     for statement, _ in walk(nest.body):
         if any(getattr(part, "op", "") == "strict" for expr in evaluated(statement) for part in subexpressions(expr)):
-            yield statement.line, "these floats decide an integer, so they are computed exactly as written."
+            yield (
+                statement.line,
+                (
+                    "these floats decide an integer, which the smallest difference could change, "
+                    "so they are computed exactly as written."
+                ),
+            )
     plain = written and not nest.band and not any(access.combine for access in nest.accesses)
     if written and plain and (reason := legality.dependence(written, list(accesses((written,))))):
         yield reason.line, f"{reason.reason}, so it is kept in a register as a reduction."

@@ -225,11 +225,19 @@ class Emitter:
                 for name, home in self.homes.items():
                     self.write(f"{name} = {home}")
             self.body((loop,), 0)
-            with self.under(f"if {self.ranges[loop.var].stop} < {loop.stop}:"):
-                for name, home in self.homes.items():
-                    self.store(home, name)
-            with self.under("else:"):
-                self.body(after, 0)
+            self.leave_tile(f"{self.ranges[loop.var].stop} < {loop.stop}", after)
+
+    def leave_tile(self, unfinished: str, after: Body) -> None:
+        """Put the totals aside if their loop has more tiles, or else go on. Often the two are the same stores."""
+        start = len(self.lines)
+        with self.under(f"if {unfinished}:"):
+            for name, home in self.homes.items():
+                self.store(home, name)
+        middle = len(self.lines)
+        with self.under("else:"):
+            self.body(after, 0)
+        if (aside := self.lines[start + 1 : middle]) == self.lines[middle + 1 :]:
+            self.lines[start:] = [line.removeprefix("    ") for line in aside]
 
     def store(self, target: str, value: str) -> None:
         with self.under(f"if {self.guard}:") if self.guard else contextlib.nullcontext():
