@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 
@@ -16,6 +18,15 @@ def test_a_fresh_recording_keeps_only_what_this_machine_cannot_make(tmp_path, mo
     kept = {path.name.removesuffix(".json.gz") for path in folder().glob("*/*")}
     assert folder() == (tmp_path / "own").resolve() and {"peers", "numba-0.61.2"} <= kept
     assert not kept & {"matmul", "convergence", *rebuilding.own_tables()}
+
+
+def test_a_reduced_recording_leaves_out_only_its_sample(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOOPLAB_DATASETS", str(shipped := folder()))
+    monkeypatch.setenv("LOOPLAB_QUICK", "")
+    rebuilding.start_afresh(tmp_path / "own", reduced=True)
+    missing = [path for path in shipped.glob("*/*.gz") if not (folder() / path.relative_to(shipped)).exists()]
+    assert [sum(path.match(pattern) for path in missing) for pattern in rebuilding.SAMPLE] == [1] * len(missing)
+    assert missing and os.environ["LOOPLAB_QUICK"]
 
 
 def test_the_shipped_models_can_be_rebuilt(tmp_path):

@@ -20,6 +20,9 @@ from toolkit.loops.target import host
 from toolkit.models import neural, pretrained
 from toolkit.store.datasets import SUFFIX, folder, load_datasets
 
+# What a reduced run makes again: a recording, a result from live timings, and a result from replays.
+SAMPLE = ("corpus/matvec-3-float32-native.*", "results/three-loops.*", "results/transfer-hurts.*")
+
 
 def record_all(group: str, seconds: float) -> bool:
     """Record what is missing of one group, or with "" of all, for about so long. Returns whether it is complete."""
@@ -45,8 +48,11 @@ def record_heuristic(seconds: float) -> bool:
     return True
 
 
-def start_afresh(own: Path) -> None:
-    """From now on use the datasets in this folder. A new one gets only what cannot be made here."""
+def start_afresh(own: Path, reduced: bool = False) -> None:
+    """From now on use the datasets in this folder. A new one gets only what cannot be made here.
+
+    If `reduced`, it gets all but `SAMPLE`, and the notebooks run with their short budgets.
+    """
     shipped = folder()
     if own.exists() and not (own / "heuristic").is_dir():
         raise LooplabError(f"{own} exists, and is no recording to resume. Name a new folder.")
@@ -55,10 +61,14 @@ def start_afresh(own: Path) -> None:
         kept += [path for path in shipped.glob("heuristic/*") if path.name.removesuffix(SUFFIX) not in own_tables()]
         if not neural.available():
             kept += [*shipped.glob("results/fewshot-*"), *shipped.glob("results/learned-*")]
+        if reduced:
+            kept = [path for path in shipped.glob(f"*/*{SUFFIX}") if not any(map(path.match, SAMPLE))]
         for path in kept:
             (own / path.parent.name).mkdir(parents=True, exist_ok=True)
             shutil.copy(path, own / path.parent.name)
     os.environ["LOOPLAB_DATASETS"] = str(own.resolve())
+    if reduced:
+        os.environ["LOOPLAB_QUICK"] = "1"
 
 
 def pretrain(output: Path | None = None) -> None:
