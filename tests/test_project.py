@@ -8,6 +8,7 @@ import tomllib
 from importlib.util import find_spec
 from pathlib import Path
 
+import nbformat
 import numpy as np
 import pytest
 
@@ -27,8 +28,11 @@ PAGES = [
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_and_its_answers_run_and_rebuild_their_figures(path, tmp_path):
+    written = nbformat.read(path, 4)
     notebook = execute(path, {"LOOPLAB_QUICK": "1", "LOOPLAB_FIGURES": str(tmp_path)}, answers=True)
     assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
+    verdicts = re.findall(r"<b>(Right|Not right|Not answered yet)\.</b>", str(notebook.cells[len(written.cells) :]))
+    assert set(verdicts) <= {"Right"}, "a folded answer fails its own check"
     committed = {figure.name for figure in (ROOT / "figures").glob(f"{path.stem[:3]}*")}
     assert {figure.name for figure in tmp_path.glob("*.p??")} == committed
 

@@ -4,6 +4,7 @@ from toolkit import viz as viz
 from toolkit.core.errors import LooplabError as LooplabError
 from toolkit.core.task import Task as Task
 from toolkit.core.task import Trial as Trial
+from toolkit.exercises.checking import check as check
 from toolkit.experiments.compare import compare as compare
 from toolkit.heuristic.jit import jit as jit
 from toolkit.measuring.objective import objective as objective

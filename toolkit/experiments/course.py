@@ -12,20 +12,31 @@ from typing import Any
 import nbformat
 from nbclient import NotebookClient
 
+from toolkit.core.errors import LooplabError
+
 ANSWER = re.compile(r"<details>.*?</details>", re.DOTALL)
 CODE = re.compile(r"```python\n(.*?)```", re.DOTALL)
 
 
 def execute(path: Path, environment: Mapping[str, str] | None = None, *, answers: bool = False) -> Any:
-    """Run a notebook in a fresh kernel with an empty store, and then the code in its folded `answers`."""
-    notebook = nbformat.read(path, 4)
+    """Run a notebook in a fresh kernel with an empty store, and then the code in its folded `answers`.
+
+    Under LOOPLAB_QUICK, a cell's metadata `quick` names replacements that shorten it, such as
+    `{"trials=64": "trials=6"}`. No saved figure may depend on them.
+    """
+    notebook, environment = nbformat.read(path, 4), {**os.environ, **(environment or {})}
+    for cell in notebook.cells if environment.get("LOOPLAB_QUICK") else ():
+        for full, quick in cell.metadata.get("quick", {}).items():
+            if full not in cell.source:
+                raise LooplabError(f"A cell of {path.name} no longer holds {full!r}. Mend its metadata `quick`.")
+            cell.source = cell.source.replace(full, quick)
     folded = [text for cell in notebook.cells if cell.cell_type == "markdown" for text in ANSWER.findall(cell.source)]
     notebook.cells += [nbformat.v4.new_code_cell(code) for text in folded * answers for code in CODE.findall(text)]
     with tempfile.TemporaryDirectory() as scratch:
         client = NotebookClient(
             notebook, timeout=None, kernel_name="python3", record_timing=False, store_widget_state=False
         )
-        client.execute(cwd=scratch, env={**os.environ, "LOOPLAB_HOME": scratch, **(environment or {})})
+        client.execute(cwd=scratch, env=environment | {"LOOPLAB_HOME": scratch})
     return notebook
 
 
