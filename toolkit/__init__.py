@@ -4,6 +4,7 @@ The public names are listed in `__init__.pyi`. Each is imported when it is first
 neither numba nor LightGBM.
 """
 
+import builtins
 import pkgutil
 import re
 from importlib import import_module
@@ -25,3 +26,12 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return list(__all__)
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """Register `%tune` and `%%tune`. In IPython, importing the package is enough."""
+    import_module("toolkit.tuning.magics").register(shell)
+
+
+if _shell := vars(builtins).get("get_ipython", lambda: None)():
+    load_ipython_extension(_shell)

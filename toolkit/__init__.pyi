@@ -20,11 +20,14 @@ from toolkit.store.datasets import load_dataset as load_dataset
 from toolkit.store.tables import load_table as load_table
 from toolkit.tuning.kernel import kernel as kernel
 from toolkit.tuning.run import Run as Run
+from toolkit.tuning.shipping import load_winners as load_winners
+from toolkit.tuning.shipping import save_winners as save_winners
 from toolkit.tuning.stored import delete_run as delete_run
 from toolkit.tuning.stored import list_runs as list_runs
 from toolkit.tuning.stored import load_run as load_run
 from toolkit.tuning.tune import measure as measure
 from toolkit.tuning.tune import tune as tune
+from toolkit.tuning.watching import watch as watch
 
 __version__: str
 from toolkit.tuning.suggesting import suggest as suggest

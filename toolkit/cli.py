@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 import ast
 import contextlib
-import importlib.util
 import json
 import math
+import operator
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,9 +21,12 @@ if TYPE_CHECKING:
 
 SEARCHERS = ("guided", "genetic", "annealing", "random")
 GROUPS = ("", "spaces", "corpus", "sizes", "live", "fewshot", "heuristic")
-TUNE_HELP = """Tune a template, as in `looplab tune matmul m=512 n=512 k=512`, or a function in a file, as in
-`looplab tune blur.py:blur 'float32[500,500]' 3`. Each argument of a function is a Python literal, a .npy file, or a
-random array written as dtype[shape]. Without arguments, the file's own `example()` must return them."""
+TUNE_HELP = """Tune a template, as in `looplab tune matmul m=512 n=512 k=512`, or a function in a file or a
+module, as in `looplab tune blur.py:blur 'float32[500,500]' 3` or `looplab tune images.filters:blur`. Each argument of
+a function is a Python literal, a .npy file, or a random array written as dtype[shape]. Without arguments, the module's
+own `example()` must return them."""
+CHECK_HELP = """Exit with 1 if a file of winners is damaged, or if one of them no longer fits its function. This imports
+the modules that the file names, from the current folder or the installed packages. Nothing is tuned or timed."""
 
 
 def parser() -> argparse.ArgumentParser:
@@ -49,6 +52,10 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--seed", type=int)
     sub.add_argument("--name", help="store the run under this name, or resume it")
     sub.add_argument("--export", metavar="FILE.py", help="write the winner as a module")
+    sub.add_argument("--winners", metavar="FILE.json", help="add the winner to this file of winners")
+    sub = command(check, "check that a file's winners still fit their functions", description=CHECK_HELP)
+    sub.add_argument("file", nargs="?", default="winners.json", help="by default winners.json")
+    sub.add_argument("modules", nargs="*", help="further modules to import, which make kernels of others' functions")
     command(runs, "list the stored runs")
     command(show, "show a stored run", "name")
     command(export, "write a run's winner (.py), or its trials (.csv, or .json for T4)", "name", "path")
@@ -88,7 +95,7 @@ def tune(options: argparse.Namespace) -> int:
     if options.export and not options.export.endswith(".py"):
         raise LooplabError(f"--export writes a module, so name it .py, not {options.export}.")
     with contextlib.redirect_stdout(sys.stderr):  # what the user's file prints is no part of our output
-        kernel, values = from_file(options) if ":" in options.kernel else from_template(options)
+        kernel, values = from_module(options) if ":" in options.kernel else from_template(options)
         task = kernel.task(*values)
     settings = {name: getattr(options, name) for name in ("trials", "seconds", "patience", "seed", "threads", "name")}
     run = tk.tune(task, getattr(tk, options.searcher.title())(), **settings, progress=not options.json)
@@ -102,13 +109,15 @@ def tune(options: argparse.Namespace) -> int:
     report(run, options, figures)
     if options.export:
         run.export(options.export)
+    if options.winners:
+        tk.save_winners(options.winners)
     return 130 if run.stopped == "interrupted" else 0
 
 
 def from_template(options: argparse.Namespace) -> tuple[Any, Sequence[Any]]:
     templates = tk.kernels.TEMPLATES
     if options.kernel not in templates:
-        raise LooplabError(f"Give FILE.py:FUNCTION, or one of the templates: {', '.join(templates)}.")
+        raise LooplabError(f"Give FILE.py:FUNCTION, MODULE:FUNCTION or one of the templates: {', '.join(templates)}.")
     template = templates[options.kernel]
     pairs = [word.partition("=")[::2] for word in options.arguments]
     if not all(value.isdecimal() and name not in ("dtype", "seed") for name, value in pairs):
@@ -116,21 +125,19 @@ def from_template(options: argparse.Namespace) -> tuple[Any, Sequence[Any]]:
     return template, template.example(dtype=options.dtype, **{name: int(value) for name, value in pairs})
 
 
-def from_file(options: argparse.Namespace) -> tuple[Any, Sequence[Any]]:
-    file, _, name = options.kernel.rpartition(":")
-    specification = importlib.util.spec_from_file_location(f"looplab_user_{Path(file).stem}", file)
-    if not Path(file).is_file() or specification is None or specification.loader is None:
-        raise LooplabError(f"There is no Python file {file}.")
-    module = sys.modules[specification.name] = importlib.util.module_from_spec(specification)
-    sys.path.insert(0, str(Path(file).resolve().parent))
+def from_module(options: argparse.Namespace) -> tuple[Any, Sequence[Any]]:
+    from toolkit.tuning.importing import imported
+
+    where, _, name = options.kernel.rpartition(":")
+    module = imported(where)
     try:
-        specification.loader.exec_module(module)
+        function = operator.attrgetter(name)(module)
+    except AttributeError:
+        raise LooplabError(f"{where} defines no {name}.") from None
+    try:
         values = module.example() if hasattr(module, "example") and not options.arguments else None
     except Exception as error:
-        raise LooplabError(f"{file} raised {error!r}.") from None
-    if not hasattr(module, name):
-        raise LooplabError(f"{file} defines no {name}.")
-    function = getattr(module, name)
+        raise LooplabError(f"{where} raised {error!r}.") from None
     values = [argument(word, seed) for seed, word in enumerate(options.arguments)] if values is None else values
     kernel = function if hasattr(function, "task") else tk.kernel(function)
     return kernel, values if isinstance(values, tuple | list) else [values]
@@ -175,6 +182,22 @@ def report(run: Run, options: argparse.Namespace, figures: dict[str, Any]) -> No
     lines = [run.source, repr(run)]
     lines += [f"{figures['numpy_ratio']:.2f}× the speed of {figures['numpy']}"] if figures else []
     print("\n".join([*filter(None, lines), f"Stored as {run.name}"]))
+
+
+def check(options: argparse.Namespace) -> int:
+    from toolkit.tuning.shipping import findings
+
+    with contextlib.redirect_stdout(sys.stderr):
+        found = findings(options.file, options.modules)
+    counts = {state: sum(finding.state == state for finding in found) for state in ("fits", "fails", "unchecked")}
+    if options.json:
+        print(json.dumps([vars(finding) for finding in found]))
+    else:
+        lines = [f"{f.place}: {f.kernel}: {f.reason}" for f in found if f.reason]
+        unchecked = f", and {counts['unchecked']} could not be checked" * bool(counts["unchecked"])
+        advice = " Tune the others again, and call tk.save_winners." * bool(counts["fails"])
+        print(*lines, f"{counts['fits']} of {len(found)} winners fit their functions{unchecked}.{advice}", sep="\n")
+    return int(bool(counts["fails"]))
 
 
 def runs(options: argparse.Namespace) -> None:

@@ -11,6 +11,7 @@ import uuid
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numba
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from toolkit.measuring.live import KernelTask
 
 KERNELS: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()  # all of this process, by token
+WATCHES: list[Callable[..., Any]] = []  # while a block is watched, the last of these makes each call
 UNPICKLED: list[Kernel] = []  # kept, so that each job of a process pool does not compile its kernel again
 
 
@@ -113,12 +115,27 @@ class Kernel:
         """The function with its globals as they were at its first use with these types, as numba freezes them."""
         types = None if self.declared_signatures or None in self._sources else types
         if types not in self._sources:
-            if isinstance(self._definition, NoSource):
-                raise self._definition
-            function = self.py_func if self._frozen is None else with_values(self.py_func, self._frozen)
-            tree, lines = self._definition
-            self._sources[types] = capture(function, tree, lines, self.targetoptions, self.declared_signatures)
+            self._sources[types] = self._captured()
         return self._sources[types]
+
+    def present_source(self, types: tuple[str, ...] | None = None) -> Source:
+        """The source as it was frozen, if it was. Asking for it freezes nothing."""
+        return self._sources.get(types) or next(iter(self._sources.values()), None) or self._captured()
+
+    def _captured(self) -> Source:
+        if isinstance(self._definition, NoSource):
+            raise self._definition
+        function = self.py_func if self._frozen is None else with_values(self.py_func, self._frozen)
+        tree, lines = self._definition
+        return capture(function, tree, lines, self.targetoptions, self.declared_signatures)
+
+    @property
+    def address(self) -> str:
+        """`module:function`, where a script is named as it would be imported."""
+        scope, module = self.py_func.__globals__, self.py_func.__module__
+        if module in ("__main__", "__mp_main__") and "__file__" in scope:
+            module = scope["__spec__"].name if scope.get("__spec__") else Path(scope["__file__"]).stem
+        return f"{module}:{self.py_func.__qualname__}"
 
     def frozen_values(self) -> dict[str, Any]:
         return next((source.values for source in self._sources.values()), None) or outside_values(self.py_func)
@@ -177,7 +194,7 @@ class Kernel:
             warnings.warn(race, stacklevel=2)
         shapes = [list(value.shape) for value in values if isinstance(value, np.ndarray)]
         task = KernelTask(self, program, snapshot, shapes, threads)
-        task.described = described(self.parameters, folded(self.py_func, values))
+        task.described = described(self.parameters, folded(self.py_func, values), bool(program.refused))
         return task
 
     def status(self, *arguments: Any, **keywords: Any) -> Status:
@@ -197,6 +214,10 @@ class Kernel:
     def learn(self, key: str, result: dict[str, Any], module: str) -> None:
         """Take a run's winner into account, whether or not the store could keep it."""
         self._unstored.insert(0, Winner(result.get("name", "unstored"), result["task"], result, module))
+        self.renew()
+
+    def renew(self) -> None:
+        """Have this kernel and its callers take up a new winner."""
         for kernel in list(KERNELS.values()):
             if kernel is self or any(self in source.kernels.values() for source in kernel._sources.values()):
                 kernel.forget()
@@ -238,6 +259,8 @@ class Kernel:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if keywords and not self.knobs.keys().isdisjoint(keywords):
             raise LooplabError("The tuner chooses a knob's value. To fix one, tune task.restrict(knob=value).")
+        if WATCHES:
+            return WATCHES[-1](self, arguments, keywords)
         try:
             return self.server.call(*arguments, **keywords)
         except numba.NumbaError as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,8 +24,7 @@ from toolkit.loops.schedules.space import ScheduleSpace
 from toolkit.loops.target import host
 from toolkit.loops.writing.module import Module, as_written, scoped
 from toolkit.store.code import first_time, keep, recall, remember
-from toolkit.store.database import StoreError
-from toolkit.tuning.winners import Shapes, Winner, origin, stored_winners
+from toolkit.tuning.winners import Shapes, Winner, known_winners, origin
 
 if TYPE_CHECKING:
     from toolkit.tuning.kernel import Kernel
@@ -43,6 +43,16 @@ def jitted(function: Any) -> Any:
     return function if numba.extending.is_jitted(function) else None
 
 
+def types_named(names: Sequence[str]) -> tuple[Any, ...] | None:
+    """The types with these names, if all are arrays or numbers. numba evaluates the text, so it may hold no call."""
+    if all(re.fullmatch(r"\w+(\[[:1, ]+\])?", name) for name in names):
+        with contextlib.suppress(NameError, SyntaxError, TypeError, ValueError):
+            return internals.parsed_signature(f"({''.join(f'{name},' for name in names)})".replace("bool", "boolean"))[
+                0
+            ]
+    return None
+
+
 class Server:
     """Serves the winners that were known when it was made. `call` is as quick as it can be for that set."""
 
@@ -52,10 +62,7 @@ class Server:
         self.nearby: dict[tuple[int, ...], Any] = {}
         self.by_numpy: dict[Any, Any] = {}  # what runs the arguments for which numba refuses the function
         self.said: set[str] = set()
-        try:
-            self.winners[:0] = stored_winners(kernel.py_func.__name__) if internals.supported() else []
-        except StoreError as error:
-            warnings.warn(f"{error} Stored schedules are not used.", stacklevel=4)
+        self.winners[:0] = known_winners(kernel.py_func.__name__) if internals.supported() else []
         self.winners *= not (internals.changed() or numba.config.DISABLE_JIT)
         self.tuned_shapes = {winner.shapes for winner in self.winners}
 
@@ -63,6 +70,14 @@ class Server:
     def call(self) -> Callable[..., Any]:
         with internals.compiling:
             return self.by_shapes if len(self.tuned_shapes) > 1 else self.dispatcher(None)
+
+    def run(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """One call. `Kernel.__call__` has these lines too, to spare a frame."""
+        try:
+            return self.call(*arguments, **keywords)
+        except numba.NumbaError as error:
+            function = self.instead(self.kernel.bound(arguments, keywords), error)
+        return function(*arguments, **keywords)
 
     def instead(self, values: Sequence[Any], error: Exception) -> Any:
         """What to call where numba has refused the function: a winner, or else the function in plain Python."""
@@ -135,30 +150,37 @@ class Server:
         obstacles = [winner.obstacle(source, kernel.option_text(source), kernel.knobs) for winner in typed]
         fitting = [winner for winner, obstacle in zip(typed, obstacles, strict=True) if not obstacle]
         advice = f"Tune it with tk.tune({kernel.py_func.__name__}.task(...))."
-        if typed and not fitting:
-            reason = f"the run {typed[0].name!r} no longer serves it: {obstacles[0]}. {advice}"
-            if first_time(repr((typed[0].name, typed[0].identity, source.meaning, obstacles[0]))):
+        # A file's winner of a namesake in another module says nothing about this kernel.
+        ended = [(w, why) for w, why in zip(typed, obstacles, strict=True) if w.kernel in ("", kernel.address)]
+        if ended and not fitting:
+            winner, obstacle = next((pair for pair in ended if pair[0].kernel), ended[0])
+            reason = f"{winner.title} no longer serves it: {obstacle}. {advice}"
+            if winner.kernel:
+                winner.warn(obstacle)
+            elif first_time(repr((winner.name, winner.identity, source.meaning, obstacle))):
                 self.say(f"{kernel.py_func.__name__} runs as written, as {reason}")
             return Choice(None, reason)
         if not fitting:
-            others = "; ".join(dict.fromkeys(f"({', '.join(winner.types)})" for winner in self.winners))
+            others = "; ".join(
+                dict.fromkeys(f"({', '.join(winner.types)})" for winner in self.winners if winner.types != names)
+            )
             return Choice(
                 None, f"it has not been tuned for these types{f', only for {others}' * bool(others)}. {advice}"
             )
 
-        def rank(winner: Winner) -> tuple[float, float]:
-            return winner.distance(shapes), winner.result["call_seconds"]
+        def rank(winner: Winner) -> tuple[float, ...]:
+            return winner.distance(shapes), winner.result["call_seconds"], winner.strangeness
 
         best = min(fitting, key=rank)
         serial = best.threaded and not kernel.targetoptions.get("parallel")
         if serial:
             self.say(
-                f"The run {best.name!r} uses threads, which a forked process cannot. {kernel.py_func.__name__} "
-                "runs on one thread; to use them, pass parallel=True and tune again, or call run.compile()."
+                f"{kernel.py_func.__name__} runs on one thread, as {best.title} uses threads, which a forked process "
+                "cannot; to use them, pass parallel=True and tune again, or call run.compile()."
             )
             best = min([w for w in fitting if not w.threaded and rank(w)[0] <= rank(best)[0]] or [best], key=rank)
         if best.result.get("kept"):
-            return Choice(None, f"no schedule of the run {best.name!r} was faster.")
+            return Choice(None, f"no schedule of {best.title} was faster.")
         return Choice(best, serial=serial and best.threaded)
 
     def say(self, message: str) -> None:
@@ -175,7 +197,7 @@ class Server:
             text = self.text(choice, types)
             return load_function(text, name, keep(text) if cached else None)
         except Exception as error:
-            self.say(f"{name} runs as written, as the run {choice.winner.name!r} gives no code now: {error}")
+            self.say(f"{name} runs as written, as {choice.winner.title} gives no code now: {error}")
             return None
 
     def text(self, choice: Choice, types: Sequence[Any]) -> str:
@@ -199,7 +221,7 @@ class Server:
             if choice.serial or not winner.threaded
             else min(winner.identity["threads"], numba.config.NUMBA_NUM_THREADS)
         )
-        own = {name: [winner.config[name]] for name in kernel.knobs}
+        own = {name: [values[values.index(winner.config[name])]] for name, values in kernel.knobs.items()}
         space = ScheduleSpace(program.summaries, host(), threads, program.hints, own, forms=program.other_forms)
         config = space.nearest(winner.config)
         return Module(program, space.schedules(config), config, host().vector_bytes)
@@ -220,10 +242,12 @@ class Server:
         """The winner for each argument types that were tuned, as a call from compiled code would choose it."""
         found = []
         for names in dict.fromkeys(winner.types for winner in self.winners):
-            with contextlib.suppress(NameError, SyntaxError, TypeError):  # only arrays and numbers can be named so
-                types = internals.parsed_signature(f"({', '.join(names)},)".replace("bool", "boolean"))[0]
-                if (choice := self.choice(types, None)).winner:
+            if (types := types_named(names)) is not None and (choice := self.choice(types, None)).winner:
+                try:
                     found.append(self.module(choice, types))
+                except Exception as error:
+                    name = self.kernel.py_func.__name__
+                    self.say(f"{name} runs as written, as {choice.winner.title} gives no code now: {error}")
         return [module for module in found if not module.program.refused]
 
 

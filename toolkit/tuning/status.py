@@ -41,14 +41,14 @@ def status(kernel: Kernel, values: Sequence[Any]) -> Status:
     choice = server.choice(types, server.nearest(shapes))
     if choice.winner is None:
         return Status(False, f"{name} runs as written, because {choice.reason}")
-    run, tuned = choice.winner.name, choice.winner.shapes
+    run, title, tuned = choice.winner.name, choice.winner.title, choice.winner.shapes
     if server.function(types, server.nearest(shapes)) is None:
-        return Status(False, f"{name} runs as written, because the run {run!r} gives no code now. Tune it again.")
+        return Status(False, f"{name} runs as written, because {title} gives no code now. Tune it again.")
     program = server.module(choice, types).program
     faults = program.faults(folded(kernel.py_func, Arguments(Snapshot(values)).values))
     causes = " ".join(f"On line {program.sites[n].line}, {fault}." for n, fault in faults.items())
     if faults and len(faults) == len(program.sites):
-        return Status(False, f"{name} runs as written, because the run {run!r} does not fit this call. {causes}", run)
-    sentence = f"{name} runs the winner of the run {run!r}{' on one thread' * choice.serial}"
+        return Status(False, f"{name} runs as written, because {title} does not fit this call. {causes}", run)
+    sentence = f"{name} runs {'the winner of ' * (not choice.winner.kernel)}{title}{' on one thread' * choice.serial}"
     sentence += "." if tuned == shapes else f", which was tuned for the shapes {', '.join(map(str, tuned))}."
     return Status(True, sentence + f" Part of it runs as written. {causes}" * bool(faults), run)

@@ -7,8 +7,9 @@ import functools
 import math
 import operator
 import re
+import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numba
@@ -17,22 +18,44 @@ import numpy as np
 from toolkit.loops.loading import digest
 from toolkit.loops.reading.capture import Source
 from toolkit.loops.reading.definitions import without_docstrings
+from toolkit.loops.schedules.space import GENERATOR
 from toolkit.loops.target import host
 from toolkit.loops.writing.module import fingerprint
 from toolkit.store.database import Store, StoreError
 
 FORMAT = 2  # of the fields that `winner_fields` adds to a run's result; the first release had none
+LOADED: dict[str, list[Winner]] = {}  # the winners of each file that was loaded, by its path
 Shapes = tuple[tuple[int, ...], ...]
 
 
 @dataclass
 class Winner:
-    """What a run found. `identity` is its task's, and `module` the code that was verified, once it has been read."""
+    """What a run found. `identity` is its task's, and `module` the code that was verified, once it has been read.
+
+    One that comes from a file is named by its place there, and has the address of its `kernel`.
+    """
 
     name: str
     identity: dict[str, Any]
     result: dict[str, Any]
     module: str | None = None
+    kernel: str = ""
+    warned: bool = field(default=False, compare=False, repr=False)
+
+    @property
+    def title(self) -> str:
+        return f"the winner in {self.name}" if self.kernel else f"the run {self.name!r}"
+
+    @property
+    def function(self) -> str:
+        return re.split("[:.]", self.kernel)[-1]
+
+    @property
+    def strangeness(self) -> int:
+        """0 if it was tuned on this kind of CPU, 1 if on another with the same instructions, and else 2."""
+        if without_llvms_name(self.identity["CPU"]) == without_llvms_name(str(host())):
+            return 0
+        return 1 if self.identity["CPU"].endswith(f", {host().instructions}") else 2
 
     @property
     def types(self) -> tuple[str, ...]:
@@ -44,7 +67,12 @@ class Winner:
 
     @property
     def threaded(self) -> bool:
-        return not self.result.get("kept") and bool(re.search(r"among \d+ threads", self.result.get("schedule", "")))
+        shared = (
+            self.identity["threads"] > 1
+            if self.kernel
+            else re.search(r"among \d+ threads", self.result.get("schedule", ""))
+        )
+        return not self.result.get("kept") and bool(shared)
 
     @property
     def config(self) -> dict[str, Any]:
@@ -63,8 +91,10 @@ class Winner:
 
     def obstacle(self, source: Source, options: str, knobs: Mapping[str, Sequence[Any]]) -> str:
         """Why this is no winner for the function as it is now, on this machine; empty if it is one."""
-        if without_llvms_name(self.identity["CPU"]) != without_llvms_name(str(host())):
+        if self.strangeness and not self.kernel:
             return f"it was tuned on another CPU ({self.identity['CPU']})"
+        if self.kernel and self.identity["generator"] > GENERATOR:
+            return "a newer Looplab found it"
         if self.identity["options"] != options:
             return f"it was tuned with other options ({self.identity['options']})"
         if not means(self.identity, self.result, source):
@@ -72,6 +102,15 @@ class Winner:
         if any(self.config.get(name, ...) not in values for name, values in knobs.items()):
             return "your knobs have other values now"
         return ""
+
+    def warn(self, obstacle: str, stacklevel: int = 2) -> None:
+        """Say, once, that a file's winner does not fit."""
+        if not self.warned:
+            self.warned = True
+            advice = "Tune it again, and call tk.save_winners."
+            warnings.warn(
+                f"{self.name}: the winner of {self.kernel} is not used, as {obstacle}. {advice}", stacklevel=stacklevel
+            )
 
     def examples(self, types: Sequence[Any], parameters: Sequence[str]) -> list[Any]:
         """Stand-ins for the arguments that were tuned: zeros in their shapes, and their numbers."""
@@ -82,7 +121,7 @@ class Winner:
                 zeros = np.zeros(shape, dtype, "F" if given.layout == "F" else "C")
                 made.append(strided(zeros, recorded[name]) if given.layout == "A" and name in recorded else zeros)
             elif name in recorded:
-                made.append(tuple(recorded[name]) if isinstance(recorded[name], list) else recorded[name])
+                made.append(stand_in(given, recorded[name]))
             else:  # the first release kept an integer only in the guard of its code
                 tested = re.search(rf"(?<![\w.]){name} == (\d+)", self.text().rpartition("were tuned.")[2])
                 made.append(int(tested[1]) if tested else 1)
@@ -92,6 +131,21 @@ class Winner:
 @functools.lru_cache(maxsize=4096)
 def logarithms(shapes: Shapes) -> tuple[float, ...]:
     return tuple(math.log1p(size) for shape in shapes for size in shape)
+
+
+def stand_in(given: Any, recorded: Any) -> Any:
+    """A value of this type, from what `described` kept of one."""
+    if isinstance(given, numba.types.BaseTuple):
+        parts = tuple(map(stand_in, given, recorded or [None] * len(given)))
+        return given.instance_class(*parts) if isinstance(given, numba.types.BaseNamedTuple) else parts
+    if isinstance(given, numba.types.Array):
+        shape = recorded["shape"] if recorded else (1,) * given.ndim
+        return np.zeros(shape, numba.np.numpy_support.as_dtype(given.dtype), "F" if given.layout == "F" else "C")
+    if isinstance(recorded, dict):
+        return given.cast_python_value(1 if recorded["numpy"] is None else recorded["numpy"])
+    if recorded is None and isinstance(given, numba.types.Number):
+        return given.cast_python_value(1).item()
+    return recorded
 
 
 def strided(like: np.ndarray, strides: Sequence[int]) -> np.ndarray:
@@ -120,22 +174,33 @@ def origin(source: Source) -> str:
     return digest(repr((source.meaning, source.winners, fingerprint(), numba.__version__, str(host()))))
 
 
-def described(parameters: Sequence[str], values: Sequence[Any]) -> dict[str, Any]:
-    """What sizes may follow from, besides the arrays' shapes: their strides, and the numbers among the arguments."""
+def described(parameters: Sequence[str], values: Sequence[Any], by_numpy: bool = False) -> dict[str, Any]:
+    """What sizes may follow from, besides the arrays' shapes: their strides, and the numbers among the arguments.
+
+    Where NumPy runs the function, its own numbers follow other rules than Python's, so they are marked.
+    """
 
     def plain(value: Any) -> Any:
         if isinstance(value, tuple):
-            return None if None in (parts := [plain(part) for part in value]) else parts
-        value = value.item() if isinstance(value, np.generic) else value
+            return [plain(part) for part in value]
+        if isinstance(value, np.ndarray):
+            return {"shape": list(value.shape)}
+        if isinstance(value, np.number | np.bool_):
+            return {"numpy": plain(value.item())} if by_numpy else plain(value.item())
         return value if isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value)) else None
 
     pairs = zip(parameters, values, strict=False)
     return {name: list(value.strides) if isinstance(value, np.ndarray) else plain(value) for name, value in pairs}
 
 
-def stored_winners(name: str) -> list[Winner]:
-    """The winners of all functions of this name, the newest first."""
-    with Store() as store:
-        rows = store.results(name)
+def known_winners(name: str) -> list[Winner]:
+    """The winners of all functions of this name: the store's, the newest first, and then those of loaded files."""
+    try:
+        with Store() as store:
+            rows = store.results(name)
+    except StoreError as error:
+        warnings.warn(f"{error} Stored schedules are not used.", stacklevel=5)
+        rows = []
     known = [row for row in rows if "CPU" in row[1] and "config" in row[2] and row[2].get("format", 1) <= FORMAT]
-    return [Winner(*row) for row in known if "shapes" in row[2]]
+    filed = [winner for winners in list(LOADED.values()) for winner in winners if winner.function == name]
+    return [Winner(*row) for row in known if "shapes" in row[2]] + filed

@@ -1,0 +1,66 @@
+"""`%tune` and `%%tune`, in a shell of IPython."""
+
+import subprocess
+import sys
+
+import pytest
+
+import toolkit as tk
+from toolkit.tuning.magics import parsed
+
+SESSION = '''
+from IPython import InteractiveShell
+shell = InteractiveShell.instance()
+
+def run(cell):
+    done = shell.run_cell(cell)
+    return done.error_in_exec or done.error_before_exec or done.result
+
+run("""
+import numba, numpy as np, toolkit as tk
+from toolkit.tuning.watching import Watch
+x = np.ones(20_000)
+def total(x):
+    s = 0.0
+    for i in range(len(x)):
+        s += x[i]
+    return s
+""")
+gains = run("%tune -s 2 result = total(x)")
+assert [r.task_name for r in gains.runs] == ["total"] and run("result") == 20_000
+assert run("type(total).__name__") == "function" and run("tk.kernel(total).status(x).tuned")
+
+run("Watch.tune = lambda self, seconds: (seconds, dict(zip(self.to_frame().kernel, self.to_frame().calls)))")
+run("jitted = numba.njit(total)")
+assert run("%tune jitted(x)") == (20, {"total": 1})
+cell = """%%tune --seconds 7.5
+@tk.kernel
+def first(x):
+    return x[0]
+
+def main():
+    return [first(x) for _ in {1, 2, 3}]
+main()
+"""
+assert run(cell) == (7.5, {"first": 3}) and run("first.present_source().name") == "first"
+assert run("%tune main()") == (20, {"first": 3})
+assert run("%tune (lambda holder: holder[0](x))([first])") == (20, {"first": 1})
+assert isinstance(run("%tune first(x) / None"), TypeError) and run("len(_calls.to_frame())") == 1
+assert "Put @tk.kernel" in str(run("%tune x + 1"))
+run("def reads(path): return open(path)")
+assert "numba cannot compile reads" in str(run("%tune reads(np.__file__)"))
+'''
+
+
+def test_the_magics(tmp_path, monkeypatch):
+    pytest.importorskip("IPython")
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    done = subprocess.run([sys.executable, "-c", SESSION], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    assert "`total = tk.kernel(total)`" in done.stdout
+
+
+@pytest.mark.parametrize("line", ["", "-s 5", "-s many f(x)", "-s 0 f(x)", "-n 3 f(x)"])
+def test_wrong_usage_shows_the_right_one(line):
+    with pytest.raises(tk.LooplabError, match=r"%tune \[-s SECONDS\]"):
+        parsed(line, None)
