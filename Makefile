@@ -14,7 +14,7 @@ tune: $(READY)
 	$(PYTHON) -m toolkit tune matmul --seconds 40
 
 lab: $(READY)
-	$(PYTHON) -m jupyterlab notebooks
+	$(PYTHON) -m jupyterlab --ServerApp.root_dir=. notebooks/00-setup.ipynb
 
 test: $(READY)
 	$(PYTHON) tests/run_all.py

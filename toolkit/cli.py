@@ -70,6 +70,7 @@ def parser() -> argparse.ArgumentParser:
     sub = command(figures, "rebuild a checkout's figures from its datasets")
     sub.add_argument("--notebooks", action="store_true", help="run the notebooks in full, and keep their outputs")
     sub.add_argument("--afresh", type=Path, metavar="FOLDER", help="record everything again here, into this folder")
+    sub.add_argument("--reduced", action="store_true", help="with --afresh: record only a sample, on short budgets")
     commands.add_parser("train", help="train the heuristic of tk.jit", add_help=False)
     return top
 
@@ -237,11 +238,13 @@ def figures(options: argparse.Namespace) -> None:
 
     if not Path("notebooks").is_dir():
         raise LooplabError("Run this in a checkout of Looplab, beside its folder `notebooks`.")
+    if options.reduced and not options.afresh:
+        raise LooplabError("--reduced shortens a new recording, so it needs --afresh FOLDER.")
     home = options.afresh or Path()
     if options.afresh:
         from toolkit.experiments.rebuilding import record_all, start_afresh
 
-        start_afresh(home)
+        start_afresh(home, options.reduced)
         record_all("", math.inf)
     outputs = home / "notebooks" if options.afresh or options.notebooks else None
     rebuild_figures(Path("notebooks"), home / "figures", outputs)

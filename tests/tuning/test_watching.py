@@ -82,8 +82,12 @@ def test_an_exception_keeps_what_was_seen(kind):
 
 
 def test_a_block_without_kernels_says_how_to_mark_one():
-    with pytest.warns(UserWarning, match="called no kernel. Put @tk.kernel"), tk.watch() as calls:
-        assert pytest.raises(tk.LooplabError, calls.tune).match("after the `with` block")
+    with (
+        pytest.warns(UserWarning, match="called no kernel. Put @tk.kernel"),
+        tk.watch() as calls,
+        pytest.raises(tk.LooplabError, match="after the `with` block"),
+    ):
+        calls.tune()
     assert calls.to_frame().empty and "@tk.kernel" in repr(calls)
     with pytest.raises(tk.LooplabError, match=r"@tk\.kernel"):
         calls.tune()

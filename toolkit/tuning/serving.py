@@ -235,7 +235,7 @@ class Server:
             for name, inner in source.kernels.items():
                 modules = [] if inner in CALLERS else inner.server.modules()
                 held |= {token: value for module in modules for token, value in module.program.source.held.items()}
-                pieces += [scoped(source, name, modules)] * bool(modules)
+                pieces += [scoped(source, name, modules)] if modules else []
         return dataclasses.replace(source, winners="".join(pieces), held=held) if pieces else source
 
     def modules(self) -> list[Module]:
