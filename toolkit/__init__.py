@@ -5,27 +5,13 @@ neither numba nor LightGBM.
 """
 
 import builtins
-import pkgutil
-import re
 from importlib import import_module
 from typing import Any
 
+from toolkit.core.names import lazy_names
+
 __version__ = "0.1.0"
-_STUB = (pkgutil.get_data(__name__, "__init__.pyi") or b"").decode()
-_HOMES = {name: home for home, name in re.findall(r"^from (\S+) import (\w+)", _STUB, re.MULTILINE)}
-__all__ = sorted(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'toolkit' has no attribute {name!r}")
-    home = _HOMES[name]
-    globals()[name] = import_module(f"{home}.{name}") if home == __name__ else getattr(import_module(home), name)
-    return globals()[name]
-
-
-def __dir__() -> list[str]:
-    return list(__all__)
+__all__, __getattr__, __dir__ = lazy_names(globals())
 
 
 def load_ipython_extension(shell: Any) -> None:

@@ -1,5 +1,6 @@
 # The one list of the public names. Editors and type checkers read it, and so does __init__.py.
 from toolkit import kernels as kernels
+from toolkit import research as research
 from toolkit import viz as viz
 from toolkit.core.errors import LooplabError as LooplabError
 from toolkit.core.task import Task as Task

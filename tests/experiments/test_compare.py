@@ -4,13 +4,11 @@ import math
 import os
 import threading
 
-import numpy as np
 import pandas as pd
 import pytest
 
 import toolkit as tk
-from toolkit.experiments.comparison import Comparison
-from toolkit.experiments.statistics import mean_interval
+from toolkit.research import Comparison
 
 CELL = """
 import os
@@ -142,6 +140,14 @@ def test_saving_is_exact_and_reproducible(table, tmp_path):
         (lambda t: race(Walk(), t).summary(at=5), "within the budget"),
         (lambda t: race(Walk(), t).differences("Run"), "no searcher 'Run'"),
         (lambda t: race(Walk(), t) + race(Walk(), t, trials=2), "differ in trials"),
+        (lambda t: race(Walk(), t, clock="recorded"), "does not say how long"),
+        (lambda t: race(Walk(), t, clock="sundial"), "clock must"),
+        (lambda t: race(Walk(), t, resume=True), "resume must"),
+        (lambda t: race(Walk(), t, trials=2, resume=race(Walk(), t)), "differ in trials"),
+        (lambda t: race({"a": tk.Random()}, t, resume=race({"a": Walk()}, t)), "differs in the searcher 'a'"),
+        (lambda t: race(Walk(), t).summary(over="years"), "over must"),
+        (lambda t: race(Walk(), t).ranks([1, 2]), "one budget"),
+        (lambda t: race(Walk(), tk.objective(lambda x: x, knobs={"x": [1, 2]})).area(), "Add tk.Random"),
     ],
 )
 def test_mistakes_are_named(table, call, words):
@@ -149,7 +155,40 @@ def test_mistakes_are_named(table, call, words):
         call(table)
 
 
-def test_intervals_cover_the_mean_as_often_as_they_claim():
-    _, low, high = mean_interval(np.random.default_rng(0).normal(size=(10, 1000)))
-    assert ((low < 0) & (high > 0)).mean() == pytest.approx(0.95, abs=0.02)
-    assert np.isnan(mean_interval([1.0])[1:]).all()
+def test_a_replay_charges_recorded_tuning_time(table):
+    table.compile_seconds, table.benchmark_seconds = [1e4] * 6, [0, 1e3, 2e3, 3e3, 4e3, 5e3]
+    result = race([Walk()], table, trials=None, seconds=25_000)
+    assert result.curves[0].durations == (10_000, 11_000, 12_000)
+    assert result.clocks == {"table": "recorded"} and "recorded tuning time" in repr(result)
+    assert race([Walk()], table.restrict(x=[2, 5])).curves[0].durations == (12_000, 15_000)
+    assert race([Walk()], table, clock="kernel").curves[0].durations[1:] == (400, 200, 800)
+    with pytest.raises(tk.LooplabError, match="clock of 'table'"):
+        race([Walk()], table) + race([Walk()], table, clock="kernel")
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+@pytest.mark.parametrize(("stop_at", "kept"), [(2, 0), (14, 3)])
+def test_an_interrupted_comparison_keeps_whole_runs_and_resumes(table, tmp_path, in_file, stop_at, kept):
+    told = []
+
+    class Stopped(tk.Random):
+        def tell(self, trial):
+            told.append(trial)
+            if len(told) == stop_at:
+                raise KeyboardInterrupt
+
+    entrants, path = {"a": Stopped(), "b": Stopped()}, tmp_path / "race.json"
+    with pytest.warns(UserWarning, match=f"after {kept} of 6 runs"):
+        part = race(entrants, table, resume=path if in_file else None)
+    assert (len(told), len(part.to_frame()), part.missing) == (stop_at, 4 * kept, 6 - kept)
+    assert f"{6 - kept} runs are missing" in repr(part)
+    whole = race(entrants, table, resume=path if in_file else part)
+    assert (len(told), whole.missing) == (stop_at + 4 * (6 - kept), 0)
+    assert [c.seconds for c in whole.curves] == [c.seconds for c in race(entrants, table).curves]
+    assert not in_file or Comparison.load(path) == whole
+
+
+def test_a_file_to_resume_from_keeps_the_runs_of_other_calls(table, tmp_path):
+    race([Walk()], table, resume=tmp_path / "race.json")
+    assert race([tk.Random()], table, resume=tmp_path / "race.json").searchers == ["Random"]
+    assert sorted(Comparison.load(tmp_path / "race.json").searchers) == ["Random", "Walk"]

@@ -245,3 +245,8 @@ def test_public_tables(path, count, failed, best, knobs):
     table = load_table(PUBLIC / path)
     assert (len(table.trials), sum(not t.ok for t in table.trials), len(table.space.names)) == (count, failed, knobs)
     assert table.optimum == pytest.approx(best, rel=1e-5)
+
+
+def test_a_table_shows_its_first_rows_as_text(load):
+    shown = load("<i>,seconds\n" + "".join(f"<b>{i},1\n" for i in range(9)), name="<u>")._repr_html_()
+    assert "&lt;b&gt;4" in shown and "&lt;b&gt;5" not in shown and not re.search("<[biu]>", shown)

@@ -5,13 +5,15 @@ from __future__ import annotations
 import copy
 import itertools
 import numbers
-import pickle
+import os
 import re
 import time
+import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 import joblib
 import numpy as np
@@ -19,16 +21,18 @@ from tqdm.auto import tqdm
 
 from toolkit.core.errors import LooplabError
 from toolkit.core.loop import Budget, Searcher
-from toolkit.core.space import Config
-from toolkit.core.task import Task, Trial
-from toolkit.experiments.comparison import Comparison, Curve
+from toolkit.core.task import Task
+from toolkit.experiments.comparison import Comparison
+from toolkit.experiments.running import make_runs
+from toolkit.experiments.statistics import random_shares
 from toolkit.measuring.table import Table
+from toolkit.store.files import PathLike
 from toolkit.tuning.stored import versions
-from toolkit.tuning.tune import tune
 
 __all__ = ["Comparison", "compare"]
 
 Entrant = Searcher | Callable[[Task], Searcher]
+SAVE_SECONDS = 10
 
 
 def compare(
@@ -41,12 +45,20 @@ def compare(
     seeds: int | Iterable[int] = 10,
     jobs: int | None = None,
     progress: bool = True,
+    clock: Literal["recorded", "kernel"] | None = None,
+    resume: Comparison | PathLike | None = None,
 ) -> Comparison:
     """Run every searcher on every task with the same seeds and the same budget.
 
     A searcher may be given as a function `task -> searcher`. Each run gets a copy of it, which starts cold unless
-    its `pretrained` was set; then its label says so. Tables replay in `jobs` processes, by default one a core, and
-    their clock is the search's own time plus the recorded seconds. Live tasks run one at a time.
+    its `pretrained` was set; then its label says so. Tables replay in `jobs` processes, by default one a core. Live
+    tasks run one at a time.
+
+    A replay's `clock` is the search's own time plus, for each trial, either the "recorded" time of compiling and
+    benchmarking it or one run of its "kernel". By default it is the first wherever a table has those times.
+
+    Ctrl-C returns the runs that are whole. `resume` is an earlier comparison whose runs are not made again, or the
+    path of a file that is read if it exists and written as runs end.
     """
     budget, seed_list = Budget(trials, seconds, patience), _seeds(seeds)
     if budget == Budget():
@@ -59,71 +71,83 @@ def compare(
     entrants = _entrants(_labelled("searchers", searchers), named_tasks)
     workers = joblib.cpu_count(only_physical_cores=True) if jobs in (None, -1) else int(jobs or 1)
 
-    # A table travels to a worker once for several seeds. Live searchers take turns, so they share any drift.
-    tables = [name for name, task in named_tasks.items() if isinstance(task, Table)]
-    shares = [seed_list[i::workers] for i in range(min(workers, len(seed_list)))]
-    replays = list(itertools.product(tables, shares, entrants))
-    live = list(
-        itertools.product([name for name in named_tasks if name not in tables], [[s] for s in seed_list], entrants)
-    )
-    found: dict[tuple[str, str, int], Curve] = {}
-    keys = list(itertools.product(named_tasks, entrants, seed_list))
-    with tqdm(total=len(keys), unit="run", disable=not progress, leave=False, delay=2) as bar:
-        for pieces, processes in ((replays, workers if len(replays) > 1 else 1), (live, 1)):
-            calls = (joblib.delayed(_run)(t, named_tasks[t], s, entrants[s][t], some, budget) for t, some, s in pieces)
-            try:
-                for curves in joblib.Parallel(processes, backend="loky", return_as="generator")(calls):
-                    found |= {(curve.task, curve.searcher, curve.seed): curve for curve in curves}
-                    bar.update(len(curves))
-            except pickle.PicklingError as error:
-                raise LooplabError("A searcher or a table cannot be sent to another process. Pass jobs=1.") from error
-
+    clocks = {name: _clock(name, task, clock) for name, task in named_tasks.items()}
     settings = {rule: np.array(limit).item() for rule, limit in asdict(budget).items()} | {
         "seeds": seed_list,
         "searchers": {label: _described(next(iter(made.values()))) for label, made in entrants.items()},
-        "tasks": {name: _facts(task) for name, task in named_tasks.items()},
-        "versions": versions(),
+        "tasks": {name: _facts(task, clocks[name]) for name, task in named_tasks.items()},
+        "versions": versions() | {k: v for made in entrants.values() for s in made.values() for k, v in _uses(s)},
     }
-    return Comparison(tuple(found[key] for key in keys), settings)
+    keys = list(itertools.product(named_tasks, entrants, seed_list))
+    earlier = _earlier(resume, settings)
+    found = {(curve.task, curve.searcher, curve.seed): curve for curve in earlier.curves}
+
+    def so_far() -> Comparison:
+        curves = tuple(found[key] for key in keys if key in found)
+        made = Comparison(curves, settings | ({"interrupted": True} if len(curves) < len(keys) else {}))
+        if resume is not None and not isinstance(resume, Comparison):
+            (made + earlier + made).save(resume)  # the file keeps the runs that this call did not ask for
+        return made
+
+    left, saved = [key for key in keys if key not in found], time.monotonic()
+    so_far()  # a file that cannot be written shows now, and not after hours
+    try:
+        options: dict[str, Any] = {"unit": "run", "disable": not progress, "leave": False, "delay": 2}
+        with tqdm(total=len(keys), initial=len(keys) - len(left), **options) as bar:
+            for curves in make_runs(left, named_tasks, entrants, budget, clocks, workers):
+                found |= {(curve.task, curve.searcher, curve.seed): curve for curve in curves}
+                bar.update(len(curves))
+                if time.monotonic() > saved + SAVE_SECONDS:
+                    so_far()
+                    saved = time.monotonic()
+    except KeyboardInterrupt:
+        pass
+    finally:
+        result = so_far()
+    if result.missing:
+        warnings.warn(
+            f"The comparison was interrupted after {len(result.curves)} of {len(keys)} runs, and holds those alone. "
+            "Call compare again with resume= to make the rest.",
+            stacklevel=2,
+        )
+    return result
 
 
-def _run(name: str, task: Task, label: str, searcher: Searcher, seeds: Sequence[int], budget: Budget) -> list[Curve]:
-    curves, replay = [], isinstance(task, Table)
-    for seed in seeds:
-        own = copy.deepcopy(searcher)
-        if replay and budget.seconds:
-            own = _OnReplayClock(own, budget.seconds)
-        try:
-            trials = tune(task, own, **asdict(budget), seed=seed, progress=False).trials
-        except Exception as error:
-            error.add_note(f"Raised while {label} searched {name} with seed {seed}.")
-            raise
-        steps = np.diff([0.0, *(trial.elapsed for trial in trials)]) + [_charge(t) if replay else 0 for t in trials]
-        durations = tuple(float(f"{step:.3g}") for step in steps)  # further digits are noise that would fill the file
-        curves.append(Curve(name, label, seed, tuple(float(trial.seconds) for trial in trials), durations))
-    return curves
+def _earlier(resume: Comparison | PathLike | None, settings: dict[str, Any]) -> Comparison:
+    """The runs that are made already, if they were made in the same way."""
+    if resume is not None and not isinstance(resume, Comparison | str | os.PathLike):
+        raise LooplabError(f"resume must be an earlier comparison or the path of a file, not {resume!r:.60}.")
+    if resume is None or (not isinstance(resume, Comparison) and not Path(resume).expanduser().exists()):
+        return Comparison((), settings)
+    earlier = resume if isinstance(resume, Comparison) else Comparison.load(resume)
+    theirs = earlier.settings["searchers"]
+    unlike = [
+        f"the searcher {name!r}" for name, text in settings["searchers"].items() if theirs.get(name, text) != text
+    ]
+    unlike += [
+        f"the clock of {task!r}"
+        for task, clock in earlier.clocks.items()
+        if task in settings["tasks"] and settings["tasks"][task]["clock"] != clock
+    ]
+    if unlike:
+        raise LooplabError(f"The comparison to resume differs in {', '.join(unlike)}. Undo that, or leave out resume=.")
+    whole = {name: value for name, value in earlier.settings.items() if name != "interrupted"}
+    return Comparison((), settings) + Comparison(earlier.curves, whole)
 
 
-def _charge(trial: Trial) -> float:
-    return max(trial.seconds, 0.0) if trial.ok else 0.0
+def _clock(name: str, task: Task, wanted: Any) -> str:
+    if wanted not in (None, "recorded", "kernel"):
+        raise LooplabError(f"clock must be 'recorded', 'kernel' or None, not {wanted!r}.")
+    if not isinstance(task, Table):
+        return "wall"
+    if wanted == "recorded" and not task.has_costs:
+        raise LooplabError(f"The table {name} does not say how long its trials took. Pass clock='kernel'.")
+    return wanted or ("recorded" if task.has_costs else "kernel")
 
 
-class _OnReplayClock:
-    """Ends a replay when the search's own time and the recorded seconds together have used the budget."""
-
-    def __init__(self, searcher: Searcher, seconds: float) -> None:
-        self.searcher, self.left = searcher, seconds
-
-    def start(self, task: Task, rng: np.random.Generator) -> None:
-        self.started, self.begun = time.monotonic(), False
-        self.searcher.start(task, rng)
-
-    def ask(self, count: int) -> list[Config]:
-        return [] if self.begun and time.monotonic() - self.started >= self.left else self.searcher.ask(count)
-
-    def tell(self, trial: Trial) -> None:
-        self.left, self.begun = self.left - _charge(trial), True
-        self.searcher.tell(trial)
+def _uses(searcher: Any) -> Iterable[tuple[str, str]]:
+    """The versions of the other tuners that a searcher runs."""
+    return getattr(searcher, "versions", {}).items()
 
 
 def _entrants(searchers: dict[str, Any], tasks: dict[str, Task]) -> dict[str, dict[str, Searcher]]:
@@ -174,10 +198,17 @@ def _described(item: Any) -> str:
     return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(item))[:300]
 
 
-def _facts(task: Task) -> dict[str, Any]:
+def _facts(task: Task, clock: str) -> dict[str, Any]:
+    facts: dict[str, Any] = {"replay": isinstance(task, Table), "optimum": None, "sizes": task.sizes, "clock": clock}
     if isinstance(task, Table):
-        return {"replay": True, "optimum": task.optimum, "rows": len(task.trials), "sizes": task.sizes}
-    return {"replay": False, "optimum": None, "sizes": task.sizes}
+        rows = len(task.trials)
+        facts |= {"optimum": task.optimum, "rows": rows}
+        if 0 < task.optimum < np.inf:
+            trials = np.unique(np.geomspace(1, rows, 80).round().astype(int))
+            shares = random_shares([trial.seconds for trial in task.trials], trials).round(9)
+            cost = float(np.mean([task.charge(row, clock == "recorded") for row in range(rows)]))
+            facts["random"] = {"trials": trials.tolist(), "shares": shares.tolist(), "trial_seconds": cost}
+    return facts
 
 
 def _seeds(seeds: Any) -> list[int]:

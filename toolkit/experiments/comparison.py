@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,28 +14,21 @@ import pandas as pd
 
 from toolkit.core.errors import LooplabError
 from toolkit.core.task import Record
-from toolkit.experiments.statistics import Floats, mean_interval
+from toolkit.experiments.curves import By, Curve, from_json, to_json
+from toolkit.experiments.statistics import Floats, holm, mean_interval, mean_ranks, paired_p
+from toolkit.experiments.summary import Summary
 from toolkit.store.files import PathLike, read_text, write_text
 
-FORMAT, VERSION = "looplab comparison", 1
-By = Literal["trials", "seconds"]
 At = float | Sequence[float] | Floats | None
-
-
-@dataclass(frozen=True)
-class Curve:
-    """One run: each trial's measured seconds, and how long the run took from the trial before."""
-
-    task: str
-    searcher: str
-    seed: int
-    seconds: tuple[float, ...]
-    durations: tuple[float, ...]
-
-    def best(self, at: Floats, by: By) -> Floats:
-        """The best time known at each budget. A run that ended sooner keeps its last."""
-        spent = np.arange(1, len(self.seconds) + 1) if by == "trials" else np.cumsum(self.durations)
-        return np.minimum.accumulate([math.inf, *self.seconds])[np.searchsorted(spent, at, side="right")]
+Over = Literal["seeds", "tasks"]
+Scores = dict[str, dict[tuple[int, str], Floats]]  # by searcher, then by seed and task
+CLOCKS = {
+    "recorded": "search time + recorded tuning time",
+    "kernel": "search time + recorded kernel time",
+    "wall": "wall time",
+}
+AREA_STEPS = 200
+RANDOM = ("Random()", "Random")  # as `compare` and `of_runs` describe it
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,7 +36,8 @@ class Comparison:
     """Runs of several searchers on the same tasks and seeds.
 
     A run's *share* is the optimum over the best time that it has found, so 1 is perfect. A live task has no known
-    optimum, and the best time of any of its runs stands in. Intervals are over seeds: they speak of these tasks.
+    optimum, and the best time of any of its runs stands in. An interval `over="seeds"` speaks of these very tasks,
+    and one `over="tasks"` of other tasks like them.
     """
 
     curves: tuple[Curve, ...]
@@ -69,6 +62,12 @@ class Comparison:
     @property
     def searchers(self) -> list[str]:
         return list(dict.fromkeys(curve.searcher for curve in self.curves))
+
+    @property
+    def missing(self) -> int:
+        """How many of its runs an interrupted comparison lacks. `compare(..., resume=)` makes them."""
+        planned = math.prod(len(self.settings[part]) for part in ("tasks", "searchers", "seeds"))
+        return planned - len(self.curves) if self.settings.get("interrupted") else 0
 
     @cached_property
     def optima(self) -> dict[str, float]:
@@ -95,11 +94,19 @@ class Comparison:
         return "Share of the optimum" if self.replayed else "Share of the best known"
 
     @property
+    def clocks(self) -> dict[str, str]:
+        """What each task's seconds count: "recorded", "kernel" or "wall", as `compare` describes."""
+        facts = {task: self.settings["tasks"][task] for task in self.tasks}
+        return {task: known.get("clock", "kernel" if known["replay"] else "wall") for task, known in facts.items()}
+
+    @property
     def time_label(self) -> str:
-        return "Search time + recorded kernel time (s)" if self.replayed else "Wall time (s)"
+        return f"{', or '.join(CLOCKS[clock] for clock in dict.fromkeys(self.clocks.values())).capitalize()} (s)"
 
     def to_frame(self) -> pd.DataFrame:
         """One row a trial: task, searcher, seed, trial (from 1), seconds, best, elapsed and share."""
+        if not self.curves:
+            return pd.DataFrame(columns=["task", "searcher", "seed", "trial", "seconds", "best", "elapsed", "share"])
         frames = []
         for curve in self.curves:
             trial = np.arange(1, len(curve.seconds) + 1)
@@ -118,7 +125,8 @@ class Comparison:
         """The budget, or where there was none, the length of the longest run."""
         if by not in ("trials", "seconds"):
             raise LooplabError(f"by must be 'trials' or 'seconds', not {by!r}.")
-        lengths = [len(curve.seconds) if by == "trials" else sum(curve.durations) for curve in self.curves]
+        if not (lengths := [curve.length(by) for curve in self.curves]):
+            raise LooplabError("No run was finished. Pass this comparison to compare(..., resume=) to go on.")
         if math.isnan(sum(lengths)):
             raise LooplabError("This comparison was saved without its clock. Use by='trials'.")
         return self.settings[by] or max(lengths)
@@ -128,24 +136,21 @@ class Comparison:
 
         Only the tasks and seeds that every searcher ran count, so rows pair up.
         """
+        return self.samples(at, by)
+
+    def samples(self, at: At = None, by: By = "trials", over: Over = "seeds") -> dict[str, Floats]:
+        """As `by_seed`, or with `over="tasks"` a row a task, averaged over seeds. Intervals are made from these."""
+        return _averaged(self._scores(at, by), over)
+
+    def _scores(self, at: At, by: By) -> Scores:
         budgets, quantity = self._budgets(at, by), self.quantity
-        values: dict[str, dict[tuple[int, str], Floats]] = {searcher: {} for searcher in self.searchers}
+        scores: Scores = {searcher: {} for searcher in self.searchers}
         for curve in self.curves:
             best = curve.best(budgets, by)
-            values[curve.searcher][curve.seed, curve.task] = (
+            scores[curve.searcher][curve.seed, curve.task] = (
                 best if quantity == "best" else self._shares(curve.task, best)
             )
-        shared: dict[int, list[str]] = {}
-        for seed, task in sorted(set.intersection(*map(set, values.values()))):
-            shared.setdefault(seed, []).append(task)
-        if not shared:
-            raise LooplabError("These searchers have no task and seed in common. Narrow them with select().")
-        return {
-            searcher: np.array(
-                [np.mean([runs[seed, task] for task in tasks], axis=0) for seed, tasks in shared.items()]
-            )
-            for searcher, runs in values.items()
-        }
+        return scores
 
     def _budgets(self, at: At, by: By) -> Floats:
         extent = self.extent(by)
@@ -157,35 +162,141 @@ class Comparison:
             raise LooplabError(f"at must be above 0 and within the budget of {extent:g} {by}, not {at!r}.")
         return budgets
 
-    def summary(self, at: At = None, *, by: By | None = None, confidence: float = 0.95) -> pd.DataFrame:
+    def summary(
+        self, at: At = None, *, by: By | None = None, confidence: float = 0.95, over: Over = "seeds"
+    ) -> Summary:
         """Each searcher's mean share with its interval, at one budget or several; by default at the end."""
         by = by or self._usual_axis(at)
-        return self._table(self.by_seed(at, by), self.quantity, at, by, confidence)
+        table = self._table(self.samples(at, by, over), self.quantity, at, by, confidence, over)
+        return _within(table, 0, 1) if self.quantity == "share" else table
+
+    def per_task(self, at: At = None, *, by: By | None = None, confidence: float = 0.95) -> Summary:
+        """The `summary` of each task by itself, with a first column `task`."""
+        self.extent()
+        tables = {task: self.select(tasks=task).summary(at, by=by, confidence=confidence) for task in self.tasks}
+        table = Summary(pd.concat(tables, names=["task", None]).reset_index(0).reset_index(drop=True))
+        return self._noted(table, by or self._usual_axis(at), confidence, "seeds")
 
     def differences(
-        self, baseline: str | None = None, at: At = None, *, by: By | None = None, confidence: float = 0.95
-    ) -> pd.DataFrame:
+        self,
+        baseline: str | None = None,
+        at: At = None,
+        *,
+        by: By | None = None,
+        confidence: float = 0.95,
+        over: Over = "seeds",
+    ) -> Summary:
         """Each searcher's share minus the baseline's (the first searcher's), paired by task and seed.
 
-        `clear` says that the interval leaves out zero. No correction is made for the number of rows.
+        `clear` says that the interval leaves out zero. It judges each row alone; `tests` allows for their number.
         """
-        by, baseline = by or self._usual_axis(at), baseline or self.searchers[0]
-        values = self.by_seed(at, by)
-        _check_known("searcher", [baseline], self.searchers)
-        paired = {searcher: rows - values[baseline] for searcher, rows in values.items() if searcher != baseline}
-        table = self._table(paired, "difference", at, by, confidence)
+        by = by or self._usual_axis(at)
+        table = self._table(self._paired(baseline, at, by, over), "difference", at, by, confidence, over)
         return table.assign(clear=(table["low"] > 0) | (table["high"] < 0))
+
+    def tests(
+        self,
+        baseline: str | None = None,
+        at: At = None,
+        *,
+        by: By | None = None,
+        confidence: float = 0.95,
+        over: Over = "seeds",
+        test: Literal["t", "wilcoxon"] | None = None,
+    ) -> Summary:
+        """The `differences` with a paired test's `p`, and `p_holm`, which is corrected for the number of rows.
+
+        `clear` says that `p_holm` is below 1 - `confidence`. The test is Student's over seeds and Wilcoxon's over
+        tasks, unless `test` names one. Wilcoxon's needs six tasks to reach 0.05, and more after the correction.
+        """
+        by, test = by or self._usual_axis(at), test or ("t" if over == "seeds" else "wilcoxon")
+        paired = self._paired(baseline, at, by, over)
+        table = self._table(paired, "difference", at, by, confidence, over)
+        table["p"] = [paired_p(column, test) for matrix in paired.values() for column in matrix.T]
+        table["p_holm"] = holm(table["p"])
+        table.attrs["method"] += f" Paired {'t' if test == 't' else 'Wilcoxon'} tests, with Holm's correction."
+        return table.assign(clear=table["p_holm"] < 1 - confidence)
+
+    def _paired(self, baseline: str | None, at: At, by: By, over: Over) -> dict[str, Floats]:
+        values = self.samples(at, by, over)
+        (baseline,) = _check_known("searcher", [baseline or self.searchers[0]], self.searchers)
+        return {searcher: rows - values[baseline] for searcher, rows in values.items() if searcher != baseline}
+
+    def area(self, *, by: By | None = None, confidence: float = 0.95, over: Over = "seeds") -> Summary:
+        """Each searcher's area score: its mean lead on random search over the whole run, where 1 is the optimum.
+
+        At each budget a share is scaled between what random search is expected to reach (0) and the optimum (1).
+        """
+        by = by or self._usual_axis(None)
+        rows = [
+            (searcher, *map(float, mean_interval(areas[:, 0], confidence)))
+            for searcher, areas in _averaged(self._areas(by), over).items()
+        ]
+        table = Summary(rows, columns=["searcher", "area", "low", "high"])
+        return self._noted(_within(table, -math.inf, 1), by, confidence, over)
+
+    def _areas(self, by: By) -> Scores:
+        self.extent(by)
+        if self.quantity != "share":
+            raise LooplabError("An area score is made of shares, so it needs costs above zero. Use summary().")
+        areas: Scores = {searcher: {} for searcher in self.searchers}
+        for task in self.tasks:
+            curves = [curve for curve in self.curves if curve.task == task]
+            end = self.settings[by] or min(curve.length(by) for curve in curves)  # no run has stopped before this
+            steps = np.linspace(end / AREA_STEPS, end, AREA_STEPS)
+            steps = np.unique(np.ceil(steps)) if by == "trials" else steps
+            chance = self._chance(curves, steps, by)
+            open_ = chance < 1 - 1e-9  # once random search is sure of the optimum, there is no lead to be had
+            for curve in curves:
+                lead = (self._shares(task, curve.best(steps, by)) - chance)[open_] / (1 - chance[open_])
+                areas[curve.searcher][curve.seed, task] = np.array([lead.mean() if len(lead) else 0.0])
+        return areas
+
+    def _chance(self, curves: list[Curve], steps: Floats, by: By) -> Floats:
+        """Random search's share at these budgets: computed from the whole table, or else the mean of its runs."""
+        task = curves[0].task
+        if known := self.settings["tasks"][task].get("random"):
+            trials = steps if by == "trials" else np.floor(steps / known["trial_seconds"])
+            return np.interp(trials, [0, *known["trials"]], [0, *known["shares"]])
+        if not (runs := [curve for curve in curves if self.settings["searchers"][curve.searcher] in RANDOM]):
+            raise LooplabError(f"An area score needs to know what random search finds on {task}. Add tk.Random().")
+        return np.mean([self._shares(task, curve.best(steps, by)) for curve in runs], axis=0)
+
+    def ranks(
+        self, at: float | None = None, *, by: By | None = None, of: Literal["share", "area"] = "share"
+    ) -> Summary:
+        """Each searcher's mean rank over the tasks, the best first, by its mean share at one budget or its area score.
+
+        `attrs["friedman"]` is the p-value of Friedman's test, whose null hypothesis is that all rank alike.
+        """
+        by = by or self._usual_axis(at)
+        if of not in ("share", "area") or np.ndim(at or 0) or (of == "area" and at is not None):
+            raise LooplabError("Rank by the share at one budget, as in ranks(50), or by ranks(of='area').")
+        scores = _averaged(self._areas(by) if of == "area" else self._scores(at, by), "tasks")
+        sign = -1 if self.quantity == "best" else 1
+        ranks, p = mean_ranks(sign * np.hstack(list(scores.values())))
+        table = Summary({"searcher": list(scores), "rank": ranks}).sort_values("rank", kind="stable", ignore_index=True)
+        clock = f" Clock: {self.time_label}." * (by == "seconds")
+        table.attrs = {"friedman": p, "method": f"Mean ranks by {of}; Friedman's test gives p = {p:.2g}.{clock}"}
+        return table
 
     def _usual_axis(self, at: At) -> By:
         return "seconds" if at is None and self.settings["seconds"] and not self.settings["trials"] else "trials"
 
-    def _table(self, values: dict[str, Floats], name: str, at: At, by: By, confidence: float) -> pd.DataFrame:
+    def _table(self, values: dict[str, Floats], name: str, at: At, by: By, confidence: float, over: Over) -> Summary:
         rows = [
             (searcher, *row)
             for searcher, matrix in values.items()
             for row in zip(self._budgets(at, by), *mean_interval(matrix, confidence), strict=True)
         ]
-        return pd.DataFrame(rows, columns=["searcher", by, name, "low", "high"])
+        return self._noted(Summary(rows, columns=["searcher", by, name, "low", "high"]), by, confidence, over)
+
+    def _noted(self, table: Summary, by: By, confidence: float, over: Over) -> Summary:
+        counts = f"Tasks: {len(self.tasks)}. Seeds: {len({curve.seed for curve in self.curves})}."
+        clock = f" Clock: {self.time_label}." * (by == "seconds")
+        method = f"{counts} Student's {100 * confidence:g}% intervals over {over}.{clock}"
+        table.attrs = {"confidence": confidence, "method": method}
+        return table
 
     def select(self, *, tasks: str | Sequence[str] = (), searchers: str | Sequence[str] = ()) -> Comparison:
         """The runs of some tasks or searchers only. Shares keep their meaning."""
@@ -204,55 +315,53 @@ class Comparison:
         """The runs of both, made with the same budget. Where both have a run, the right one's stays."""
         ours, theirs = self.settings, other.settings
         unlike = [rule for rule in ("trials", "seconds", "patience") if ours[rule] != theirs[rule]]
-        unlike += [f"task {t!r}" for t, facts in ours["tasks"].items() if theirs["tasks"].get(t, facts) != facts]
+        unlike += [
+            f"the {fact} of the task {task!r}"
+            for task, facts in ours["tasks"].items()
+            for fact in ("replay", "optimum", "rows", "sizes")
+            if theirs["tasks"].get(task, facts).get(fact) != facts.get(fact)
+        ]
+        unlike += [f"the clock of {task!r}" for task, c in self.clocks.items() if other.clocks.get(task, c) != c]
         if unlike:
             raise LooplabError(f"These comparisons differ in {', '.join(unlike)}. Run them with equal settings.")
         curves = {(curve.task, curve.searcher, curve.seed): curve for curve in self.curves + other.curves}
         both = {key: ours[key] | theirs[key] for key in ("tasks", "searchers", "versions")}
-        return Comparison(tuple(curves.values()), ours | both | {"seeds": sorted({*ours["seeds"], *theirs["seeds"]})})
+        seeds = sorted({*ours["seeds"], *theirs["seeds"]})
+        return Comparison(tuple(curves.values()), theirs | ours | both | {"seeds": seeds})
 
     def __repr__(self) -> str:
+        notes = [f"Interrupted: {self.missing} runs are missing. compare(..., resume=) makes them."] * (
+            self.missing > 0
+        )
+        if not self.curves:
+            return "\n".join(["A comparison with no finished run", *notes])
         by = self._usual_axis(None)
         heading = f"{self.quantity_label} after {self.extent(by):g} {by} on {', '.join(self.tasks)}"
+        notes += [f"Clock: {self.time_label}"] * (by == "seconds")
         try:
             table = self.summary().sort_values(self.quantity, ascending=self.quantity == "best", kind="stable")
         except LooplabError as error:
-            return f"{heading}: {error}"
+            return "\n".join([f"{heading}: {error}", *notes])
         width, lines = max(map(len, self.searchers)), []
         for searcher, _, mean, low, high in table.itertuples(index=False):
             lines.append(
                 f"  {searcher:{width}}  {mean:.3f}" + ("" if math.isnan(low) else f"  ({low:.3f} to {high:.3f})")
             )
-        seeds = len(self.settings["seeds"])
+        seeds = len(self.by_seed(None, by)[self.searchers[0]])
         spread = f"mean of {seeds} seeds, with its 95% interval" if seeds > 1 else "one seed"
-        return "\n".join([f"{heading}; {spread}", *lines])
+        return "\n".join([f"{heading}; {spread}", *lines, *notes])
 
     def save(self, path: PathLike, *, clock: bool = True) -> Path:
         """Write JSON, gzipped if the name ends in .gz. Equal comparisons give equal bytes.
 
         `clock=False` leaves out elapsed times, the only thing that differs when a replay is run again.
         """
-        times = sorted({seconds for curve in self.curves for seconds in curve.seconds})  # replays repeat them often
-        position = {seconds: i for i, seconds in enumerate(times)}
-        runs = [
-            [c.task, c.searcher, c.seed, [position[s] for s in c.seconds], _or_null(c.durations) if clock else None]
-            for c in self.curves
-        ]
-        document = {"format": FORMAT, "version": VERSION, "settings": self.settings, "times": _or_null(times)}
-        return write_text(path, json.dumps(document | {"runs": runs}, separators=(",", ":")) + "\n")
+        return write_text(path, to_json(self.curves, self.settings, clock))
 
     @classmethod
     def load(cls, path: PathLike) -> Comparison:
         try:
-            document = json.loads(read_text(path))
-            if document["format"] == FORMAT and document["version"] > VERSION:
-                raise LooplabError("It was saved by a newer Looplab. Upgrade to read it.")
-            times = [math.inf if seconds is None else float(seconds) for seconds in document["times"]]
-            curves = []
-            for task, searcher, seed, positions, clock in document["runs"]:
-                durations = tuple(np.array(clock or [None] * len(positions), float).tolist())
-                curves.append(Curve(task, searcher, seed, tuple(times[i] for i in positions), durations))
-            comparison = cls(tuple(curves), document["settings"])
+            comparison = cls(*from_json(read_text(path)))
             repr(comparison)  # reads every setting, so that a fault shows here
             return comparison
         except LooplabError as error:
@@ -261,8 +370,26 @@ class Comparison:
             raise LooplabError(f"{path} is not a whole comparison ({error!r}). Save it again.") from None
 
 
-def _or_null(values: Sequence[float]) -> list[float | None]:
-    return [value if math.isfinite(value) else None for value in values]
+def _averaged(scores: Scores, over: Over) -> dict[str, Floats]:
+    """A row for each seed or each task, from the runs that all searchers have."""
+    if over not in ("seeds", "tasks"):
+        raise LooplabError(f"over must be 'seeds' or 'tasks', not {over!r}.")
+    groups: dict[Any, list[tuple[int, str]]] = {}
+    for run in sorted(set.intersection(*map(set, scores.values()))):
+        groups.setdefault(run[over == "tasks"], []).append(run)
+    if not groups:
+        raise LooplabError("These searchers have no task and seed in common. Narrow them with select().")
+    most = max(map(len, groups.values()))
+    # A seed that an interruption left with only some of the tasks would be the mean of something else.
+    rows = [runs for runs in groups.values() if over == "tasks" or len(runs) == most]
+    return {
+        searcher: np.array([np.mean([found[run] for run in runs], axis=0) for runs in rows])
+        for searcher, found in scores.items()
+    }
+
+
+def _within(table: Summary, least: float, most: float) -> Summary:
+    return table.assign(low=table["low"].clip(lower=least), high=table["high"].clip(upper=most))
 
 
 def _check_known(kind: str, chosen: str | Sequence[str], known: list[str]) -> list[str]:

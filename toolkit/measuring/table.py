@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import html
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -15,9 +16,14 @@ if TYPE_CHECKING:
 
 
 class Table(Task):
-    """Recorded trials, each of another configuration. `space` must be held to their configurations."""
+    """Recorded trials, each of another configuration. `space` must be held to their configurations.
+
+    Where they are known, `compile_seconds` and `benchmark_seconds` say how long it took to make each of the trials.
+    """
 
     width = 1
+    compile_seconds: Sequence[float] | None = None
+    benchmark_seconds: Sequence[float] | None = None
 
     def __init__(
         self, name: str, space: Space, trials: Sequence[Trial], sizes: Mapping[str, float] | None = None
@@ -26,9 +32,26 @@ class Table(Task):
         self.trials = list(trials)
 
     @cached_property
-    def _by_key(self) -> dict[bytes, Trial]:
+    def _rows(self) -> dict[bytes, int]:
         keys = self.space.keys(self.space.points(trial.config for trial in self.trials))
-        return dict(zip(keys, self.trials, strict=True))
+        return {key: row for row, key in enumerate(keys)}
+
+    def row(self, config: Config) -> int:
+        """The place in `trials` of a configuration."""
+        return self._rows[self.space.keys(self.space.points([config]))[0]]
+
+    @property
+    def has_costs(self) -> bool:
+        """Whether it knows how long its trials took to make."""
+        return self.compile_seconds is not None or self.benchmark_seconds is not None
+
+    def charge(self, row: int, recorded: bool) -> float:
+        """The seconds that a replay spends on a row: those `recorded` in making it, or else one run of its kernel."""
+        once = max(self.trials[row].seconds, 0.0) if self.trials[row].ok else 0.0
+        if not recorded:
+            return once
+        compiling = 0.0 if self.compile_seconds is None else self.compile_seconds[row]
+        return float(compiling + (once if self.benchmark_seconds is None else self.benchmark_seconds[row]))
 
     @property
     def optimum(self) -> float:
@@ -41,7 +64,13 @@ class Table(Task):
 
     def restrict(self, **knobs: Any) -> Self:
         space = self.space.restrict(**knobs)
-        return type(self)(self.name, space, [t for t in self.trials if space.offers(t.config)], self.sizes)
+        rows = [row for row, trial in enumerate(self.trials) if space.offers(trial.config)]
+        smaller = type(self)(self.name, space, [self.trials[row] for row in rows], self.sizes)
+        smaller.compile_seconds, smaller.benchmark_seconds = (
+            None if costs is None else [costs[row] for row in rows]
+            for costs in (self.compile_seconds, self.benchmark_seconds)
+        )
+        return smaller
 
     def to_frame(self) -> pd.DataFrame:
         """One row a configuration: its knobs, and `seconds`, which is infinite where it failed."""
@@ -50,12 +79,15 @@ class Table(Task):
         columns = {name: [trial.config[name] for trial in self.trials] for name in self.space.names}
         return pd.DataFrame(columns | {"seconds": [trial.seconds for trial in self.trials]})
 
+    def _repr_html_(self) -> str:
+        heading = f"{self!r} The first of its {len(self.trials):,} rows:"
+        return f"<p>{html.escape(heading)}</p>{self.to_frame().head().to_html()}"
+
     def measurer(self) -> Table:
         return self
 
     def measure(self, configs: Sequence[Config]) -> Iterator[Trial]:
-        for key in self.space.keys(self.space.points(configs)):
-            yield self._by_key[key]
+        return (self.trials[self.row(config)] for config in configs)
 
     def close(self) -> None:
         pass
