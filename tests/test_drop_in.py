@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numba
 import numpy as np
 import pytest
-from harness import candidate, crowned, finished, function_from, plain
+from harness import candidate, crowned, finished, function_from, plain, watched
 
 import toolkit as tk
 from toolkit.loops.loading import load_module
@@ -316,3 +316,13 @@ def test_a_package_swaps_its_decorators_is_tuned_and_runs_tuned_in_new_processes
     assert any(b"nest_" in file.read_bytes() for file in (tmp_path / "sim").rglob("*simulate*.nbc"))
     plainly = "import sim; u = sim.start(0); print(sim.wave(u, 0 * u, 1) == u[5, 5], sim.wave.status(u, u, 1).tuned)"
     assert python(tmp_path, plainly, LOOPLAB_HOME=str(moved), NUMBA_DISABLE_JIT="1") == "True False"
+
+
+def test_a_helper_with_a_signature_is_inlined_under_its_own_stricter_rules():
+    function = function_from(
+        "@numba.njit('float64(float64)')\ndef helper(x):\n    return 7.0 if np.isnan(x) else x**-1.5\n"
+        "def kernel(x):\n    for i in range(len(x)):\n        x[i] = helper(x[i])\n"
+    )
+    task = tk.kernel(function, fastmath=True).task(x := np.array([np.nan, 0, 4] * 9))
+    watched(task, {})(x)
+    assert task.program.sites and x.tolist() == [7, np.inf, 0.125] * 9

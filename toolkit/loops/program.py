@@ -29,6 +29,7 @@ from toolkit.loops.reading.inference import (
     uses,
     variable_types,
 )
+from toolkit.loops.reading.inlining import NO_FASTMATH
 from toolkit.loops.reading.liveness import Liveness
 from toolkit.loops.reading.observe import Seen, Visits, observe
 from toolkit.loops.reading.preparing import prepared
@@ -93,7 +94,12 @@ class Program:
             self.refusals = {node: self.variable_types for node in self.tree.body if isinstance(node, ast.For)}
         else:
             forced = self.options.get("locals", {})
-            self.find(Function(self.variable_types, Liveness(self.tree), self.namespace, source.helpers, forced, weak))
+            function = Function(self.variable_types, Liveness(self.tree), self.namespace, source.helpers, forced, weak)
+            self.find(function)
+            if any(NO_FASTMATH in refusal.reason for refusal in self.refusals.values()):
+                # fastmath allows and never demands, so the nests can keep to the rules of their strictest helper.
+                self.flags = float_flags(exact, False)
+                self.find(function)
         self.form = FORMS[0].name
         if self.refused and not self.sites:
             raise self.uncompilable()
@@ -151,7 +157,8 @@ class Program:
     def find(self, function: Function) -> None:
         rules = Rules(self.flags, bool(self.refused), self.options.get("error_model") == "python")
         finder = Finder(function, self.tree, rules, self.options, self.visits, self.names, self.source.numba)
-        self.forms[FORMS[0].name], self.refusals = finder.find(FORMS[0])
+        sites, self.refusals = finder.find(FORMS[0])
+        self.forms = {FORMS[0].name: sites}
         self.exact_names = finder.exact
         known = [signature(self.forms[FORMS[0].name])]
         for form in FORMS[1:] if self.visits else ():

@@ -30,6 +30,8 @@ from toolkit.loops.tree import Affine, Assign, Var, assigned, cast, declared, ex
 if TYPE_CHECKING:
     from toolkit.loops.reading.statements import StatementReader
 
+NO_FASTMATH = "it has a signature and no fastmath"
+
 
 @dataclass(frozen=True)
 class Helper:
@@ -121,7 +123,7 @@ def read_helper(reader: StatementReader, helper: Helper, arguments: Sequence[Any
     if signed:  # it was compiled on its own, so it has none of its caller's options
         options = helper.compiled.targetoptions
         if "nnan" in rules.flags and not options.get("fastmath"):
-            raise Unsupported(f"{helper.name} cannot be inlined, as it has a signature and no fastmath")
+            raise Unsupported(f"{helper.name} cannot be inlined, as {NO_FASTMATH}")
         reader.rules = replace(rules, checks=options.get("error_model", "python") == "python")
     tree, function = typed(helper, given)
     caller, scope = reader.scope, Scope(tree, function, prefix=f"{helper.name}_")

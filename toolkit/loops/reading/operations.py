@@ -116,7 +116,8 @@ def on_numbers(on: Builder, function: Any, values: Sequence[Any], quiet: bool = 
     """With `quiet`, as inside an array expression, a division by zero never raises."""
     if on.rules.numpy:
         return as_python_does(on, function, values)
-    if function in ("/", "//", "%", "**", pow, math.pow) and not quiet:
+    real_power = function in ("**", pow) and not isinstance(values[0], Complex) and is_float(values[-1].kind)
+    if function in ("/", "//", "%", "**", pow, math.pow) and not quiet and not real_power:  # that one never raises
         check_divisor(on, values[-1], function)
     if isinstance(function, str) and not any(isinstance(value, Complex) for value in values):
         return (
