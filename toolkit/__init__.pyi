@@ -19,6 +19,7 @@ from toolkit.search.random import Random as Random
 from toolkit.search.scored import Scored as Scored
 from toolkit.store.datasets import load_dataset as load_dataset
 from toolkit.store.tables import load_table as load_table
+from toolkit.tuning.exporting import export_kernels as export_kernels
 from toolkit.tuning.kernel import kernel as kernel
 from toolkit.tuning.run import Run as Run
 from toolkit.tuning.shipping import load_winners as load_winners

@@ -20,11 +20,13 @@ if TYPE_CHECKING:
     from toolkit.tuning.run import Run
 
 SEARCHERS = ("guided", "genetic", "annealing", "random")
-GROUPS = ("", "spaces", "corpus", "sizes", "live", "fewshot", "heuristic")
+GROUPS = ("", "spaces", "corpus", "sizes", "live", "fewshot", "heuristic", "generated", "hard")
 TUNE_HELP = """Tune a template, as in `looplab tune matmul m=512 n=512 k=512`, or a function in a file or a
 module, as in `looplab tune blur.py:blur 'float32[500,500]' 3` or `looplab tune images.filters:blur`. Each argument of
 a function is a Python literal, a .npy file, or a random array written as dtype[shape]. Without arguments, the module's
 own `example()` must return them."""
+EXPORT_HELP = """Write a stored run's winner (.py), or its trials (.csv, or .json for T4). If the name is that of a file
+of winners, write all its kernels as one module."""
 CHECK_HELP = """Exit with 1 if a file of winners is damaged, or if one of them no longer fits its function. This imports
 the modules that the file names, from the current folder or the installed packages. Nothing is tuned or timed."""
 
@@ -58,7 +60,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("modules", nargs="*", help="further modules to import, which make kernels of others' functions")
     command(runs, "list the stored runs")
     command(show, "show a stored run", "name")
-    command(export, "write a run's winner (.py), or its trials (.csv, or .json for T4)", "name", "path")
+    command(export, "write a run, or a file of winners, as a module", "name", "path", description=EXPORT_HELP)
     command(delete, "remove a stored run", "name")
     for sub in commands.choices.values():
         sub.add_argument("--json", action="store_true", help="print JSON, and no progress bar")
@@ -212,7 +214,13 @@ def show(options: argparse.Namespace) -> None:
 
 
 def export(options: argparse.Namespace) -> None:
-    path = tk.load_run(options.name).export(options.path)
+    if options.name.endswith(".json") and Path(options.name).is_file():
+        from toolkit.tuning.exporting import export_file
+
+        with contextlib.redirect_stdout(sys.stderr):
+            path = export_file(options.name, options.path)
+    else:
+        path = tk.load_run(options.name).export(options.path)
     print(json.dumps({"path": str(path)}) if options.json else f"Wrote {path}")
 
 

@@ -112,7 +112,9 @@ class Run:
             )
         try:
             if path.suffix.lower() == ".py":
-                write_whole(path, self._module().encode())
+                from toolkit.tuning.exporting import module_of_run
+
+                write_whole(path, module_of_run(self.task_name, self._module(), self.result).encode())
             else:
                 (write_csv if path.suffix.lower() == ".csv" else write_t4)(self, path)
         except OSError as error:

@@ -141,7 +141,10 @@ class Server:
             return self.dispatchers[shapes]
 
     def choice(self, types: Sequence[Any], shapes: Shapes | None) -> Choice:
-        kernel, names = self.kernel, type_names(types)
+        return self.choice_for(type_names(types), shapes)
+
+    def choice_for(self, names: tuple[str, ...], shapes: Shapes | None) -> Choice:
+        kernel = self.kernel
         try:
             source = kernel.source(names)
         except LooplabError as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import hashlib
 import inspect
 import operator
@@ -21,10 +22,17 @@ from toolkit.loops.runtime.internals import call_in_python, core, declare, libra
 from toolkit.loops.runtime.lowering import Lowering, parameters_of, results_of, signature_of
 from toolkit.loops.runtime.values import BYTE, KINDS, LONG, size_of
 
+ONLY_NESTS = ""  # in an export, the symbols of the nests that its pruned runtime can lower
+
+
+def symbol_of(tree: ast.FunctionDef, flags: Sequence[str]) -> str:
+    return "nest_" + hashlib.sha256(repr((ast.unparse(tree), tuple(flags))).encode()).hexdigest()[:24]
+
 
 def compile_nest(tree: ast.FunctionDef, flags: Sequence[str], linked: bool = False) -> tuple[Any, str]:
     """Compile a nest for this CPU. Returns the code library and the function's symbol."""
-    symbol = "nest_" + hashlib.sha256(repr((ast.dump(tree), flags)).encode()).hexdigest()[:24]
+    if (symbol := symbol_of(tree, flags)) not in (ONLY_NESTS or symbol):
+        raise ValueError(f"{tree.name} has been edited, and this file's compiler is for the original alone.")
     return library_of(symbol, lambda module: Lowering(module, symbol, tree, flags), linked), symbol
 
 
@@ -124,6 +132,39 @@ def merge(array: Any, parts: Any, extreme: bool, least: bool) -> None:
                 array[cell] += part[cell]
             elif part[cell] < array[cell] if least else part[cell] > array[cell]:
                 array[cell] = part[cell]
+
+
+@register_jitable
+def nearest(sizes: Any, tuned: Any) -> int:
+    """The position of the tuned sizes that differ least from these, by their ratios."""
+    best, least = 0, np.inf
+    for place in range(len(tuned)):
+        distance = 0.0
+        for axis in range(len(sizes)):
+            distance += abs(np.log1p(sizes[axis]) - np.log1p(tuned[place][axis]))
+        if distance < least:
+            best, least = place, distance
+    return best
+
+
+def choosing(variants: Sequence[tuple[Any, Sequence[str], Sequence[tuple[int, ...]]]]) -> Any:
+    """Of Python functions, each with the types and shapes that it was tuned for, calls the nearest."""
+    signature = inspect.signature(first := variants[0][0])
+
+    def kinds(names: Sequence[str]) -> list[str]:
+        return [name.partition("[")[0] for name in names if name.endswith("]")]
+
+    @functools.wraps(first)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        values = signature.bind(*arguments, **keywords).arguments.values() if keywords else arguments
+        arrays = [value for value in values if isinstance(value, np.ndarray)]
+        given = [array.dtype.name for array in arrays], [array.ndim for array in arrays]
+        alike = [(f, shapes) for f, names, shapes in variants if (kinds(names), list(map(len, shapes))) == given]
+        sizes = [sum(shapes, ()) for _, shapes in alike]
+        chosen = alike[nearest(sum((array.shape for array in arrays), ()), sizes)][0] if alike else first
+        return chosen(*arguments, **keywords)
+
+    return call
 
 
 def deferred(function: Any, results: Any) -> Any:

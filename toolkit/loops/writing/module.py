@@ -127,9 +127,10 @@ def scoped(source: Source, name: str, modules: Sequence[Module]) -> str:
     provided = {word: names.fresh(word) for word in PROVIDED}
     for module in modules:
         maker, inner = names.fresh(f"tuned_{name}"), module.program.source
-        head = f"def {maker}({', '.join(module.name[word] for word in PROVIDED)}):"
-        lines += [head + "\n" + indented(f"{module.assembled('final')}return {inner.name}")]
-        tuned += [f"{module.program.types}: {maker}({', '.join(provided.values())})"]
+        text = f"{module.assembled('final')}return {inner.name}"
+        used = [word for word in PROVIDED if re.search(rf"\b{module.name[word]}\b", text)]
+        lines += [f"def {maker}({', '.join(module.name[word] for word in used)}):\n{indented(text)}"]
+        tuned += [f"{module.program.types}: {maker}({', '.join(provided[word] for word in used)})"]
     arguments = ", ".join(filter(None, [f"{name}.py_func", f"{{{', '.join(tuned)}}}", inner.signatures, inner.options]))
     return "\n\n\n".join(["", *lines, f"{name} = {provided['dispatching']}({arguments})"])
 
@@ -152,8 +153,8 @@ def shielded(kernel: str) -> str:
 
 
 @functools.cache
-def runtime_text() -> str:
-    texts = [(Path(__file__).parents[1] / "runtime" / f"{name}.py").read_text("utf-8") for name in RUNTIME]
+def runtime_text(files: tuple[str, ...] = RUNTIME) -> str:
+    texts = [(Path(__file__).parents[1] / "runtime" / f"{name}.py").read_text("utf-8") for name in files]
     own_imports = re.compile(r"^from (toolkit|__future__)\S* import (\([^)]*\)|.*)\n", re.MULTILINE)
     return re.sub(r"\n{3,}", "\n\n", "\n".join(own_imports.sub("", text) for text in texts))
 

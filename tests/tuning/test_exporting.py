@@ -1,0 +1,131 @@
+"""Exports for a package: several kernels and sizes in one module, with only the runtime that they use."""
+
+import ast
+import subprocess
+import sys
+import warnings
+
+import numba
+import numpy as np
+import pytest
+from harness import assert_same, crowned, effects, function_from, plain
+
+import toolkit as tk
+from toolkit.loops.runtime.internals import RunsAsWritten
+from toolkit.loops.writing.exports import Export, Piece
+from toolkit.tuning.importing import from_file
+
+PRODUCT = """def product(a, b, out):
+    for i in range(a.shape[0]):
+        for j in range(b.shape[1]):
+            out[i, j] = 0
+            for k in range(a.shape[1]):
+                out[i, j] += a[i, k] * b[k, j]
+"""
+WAVES = """import toolkit as tk
+from math import sin
+GAIN = {gain}
+@numba.njit
+def shaped(x):
+    return GAIN * sin(x)
+@tk.kernel{options}
+def {name}(x, shift=1.0):
+    lowered = 0.0
+    for i in range(len(x)):
+        lowered += shaped(x[i]) + shift
+    return lowered
+@tk.kernel
+def twice(x):
+    return {name}(x, 0.0) + {name}(x, 2.0)
+"""
+X = np.linspace(0, 3, 500)
+
+
+def test_the_export_of_a_short_function_is_short_and_needs_no_looplab(tmp_path):
+    kernel, a = tk.kernel(function_from(PRODUCT, "product")), np.ones((100, 100), np.float32)
+    crowned(kernel, a, a, a.copy(), name="product")
+    text = tk.load_run("product").export(tmp_path / "fast.py").read_text("utf-8")
+    assert text.count("\n") < 600 and text.index(PRODUCT) < text.index("def runtime")
+    header = ast.get_docstring(ast.parse(text))
+    assert kernel.present_source().meaning in header and f"numba {numba.__version__}" in header and "tuned on" in header
+    code = (
+        "import sys; sys.modules['toolkit'] = None; import numpy as np; from fast import product\n"
+        "for n in (100, 37):\n    a = np.ones((n, n), 'f4'); product(a, a, out := a.copy()); assert (out == n).all()\n"
+        "assert 'nest_' in product.inspect_llvm(product.signatures[0])"
+    )
+    subprocess.run([sys.executable, "-W", "error::RuntimeWarning", "-c", code], cwd=tmp_path, check=True)
+
+
+def test_several_kernels_sizes_and_types_share_one_runtime(tmp_path):
+    first = function_from(WAVES.format(name="first", gain=2.0, options="(cache=False)"), "first")
+    second = function_from(WAVES.format(name="second", gain=3.0, options="(['f8(f8[:], f8)'])"), "second")
+    twice = first.py_func.__globals__["twice"]
+    for kernel, x in [(first, X), (first, X[:20]), (first, X.astype("f4")), (second, X)]:
+        crowned(kernel, x, 1.0)
+    path = tk.export_kernels(tmp_path / "joined.py", first, second, twice)
+    text, module = path.read_text("utf-8"), from_file(path, "joined")
+    assert text.count("class Lowering") == 1 and "toolkit" not in text and "def vector_cos" not in text
+    assert text.count("\ndef first(") == 1 and module.__all__ == ["first", "second", "twice"]
+    with warnings.catch_warnings(action="error", category=RunsAsWritten):
+        for x in (X, X[:20], X[:300], X.astype("f4"), X[::2]):
+            assert module.first(x) == pytest.approx(2 * np.sin(x).sum() + len(x), rel=1e-5)
+        assert module.second(X, 0) == pytest.approx(3 * np.sin(X).sum())
+        assert module.twice(X) == pytest.approx(4 * np.sin(X).sum() + 1000)
+    assert [module.nearest((n,), ((20,), (500,))) for n in (1, 20, 300)] == [0, 0, 1]
+    for function in (module.first_20, module.first_500, module.second, module.twice):
+        assert "nest_" in function.inspect_llvm(function.signatures[0])
+
+
+def test_a_function_that_numpy_runs_is_exported_with_its_sizes(tmp_path):
+    kernel = tk.kernel(function_from("def kernel(x):\n    return (x * x).max(axis=0)\n"))
+    arrays = [np.random.default_rng(0).random(shape) for shape in ((50, 40), (6, 900))]
+    for x in arrays:
+        crowned(kernel, x)
+    module, used = from_file(tk.export_kernels(tmp_path / "by_numpy.py", kernel), "by_numpy"), []
+    for name in [name for name in vars(module) if name.startswith("site_")]:
+        site = getattr(module, name)
+        vars(module)[name] = lambda x, name=name, site=site: used.append(name) or site(x) or 1 / 0
+    assert all((module.kernel(x=x) == (x * x).max(axis=0)).all() for x in arrays) and len(set(used)) == 2
+
+
+def test_an_edited_schedule_is_never_lowered_by_the_pruned_runtime(tmp_path):
+    kernel = tk.kernel(function_from("def kernel(x):\n    for i in range(len(x)):\n        x[i] = x[i] * 3\n"))
+    crowned(kernel, X)
+    path = tk.export_kernels(tmp_path / "edited.py", kernel)
+    before, _, after = path.read_text("utf-8").partition("def tuned_nest")
+    path.write_text(f"{before}def tuned_nest{after.replace('x[i] * ', 'x[i] // ', 1)}", "utf-8")
+    with pytest.warns(RuntimeWarning, match="has been edited"):
+        from_file(path, "edited").kernel(x := X.copy())
+    assert (x == 3 * X).all()
+
+
+@pytest.mark.parametrize("name", ["softmax", "transpose"])
+def test_a_random_schedule_survives_pruning(name, tmp_path):
+    template = tk.kernels.TEMPLATES[name]
+    task = template.task(*(arguments := template.example(m=37, n=70)))
+    (config,) = task.space.configs(task.space.sample(1, np.random.default_rng(0)))
+    text = Export([Piece(name, task.module(config).standalone(), task.program.types, ())]).text([])
+    assert "_divide_floats(self" not in text
+    (tmp_path / "pruned.py").write_text(text, "utf-8")
+    with warnings.catch_warnings(action="error"):
+        got = effects(getattr(from_file(tmp_path / "pruned.py", "pruned"), name), arguments)
+    assert_same(got, effects(plain(template), arguments))
+
+
+def test_what_cannot_be_exported_is_named(tmp_path):
+    kernel, path = tk.kernel(function_from(PRODUCT, "product")), tmp_path / "fast.py"
+    for arguments, message in [
+        ((path, kernel), "product has no winner"),
+        ((path, kernel.py_func), "is not a kernel"),
+        ((kernel,), "Give the file's path"),
+        ((tmp_path / "fast.txt", kernel), "name it .py"),
+    ]:
+        with pytest.raises(tk.LooplabError, match=message):
+            tk.export_kernels(*arguments)
+    assert not path.exists()
+
+
+def test_a_function_that_stays_as_written_is_exported_without_looplab(tmp_path):
+    kernel = tk.kernel(function_from("def kernel(x):\n    return x[0] + 1\n"))
+    path = tk.tune(kernel.task(X), tk.Random(), trials=1, progress=False).export(tmp_path / "kept.py")
+    assert "toolkit" not in path.read_text("utf-8") and from_file(path, "kept").kernel(X) == 1

@@ -1,0 +1,101 @@
+"""Winners as a module that needs only numba and NumPy: one run's, or those of several kernels."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from toolkit.core.errors import LooplabError
+from toolkit.loops.runtime.linking import type_names
+from toolkit.loops.writing.exports import Export, Piece, can_be_joined
+from toolkit.loops.writing.module import as_written
+from toolkit.store.files import write_text
+from toolkit.tuning.kernel import KERNELS, Kernel
+from toolkit.tuning.serving import Choice, types_named
+from toolkit.tuning.shipping import as_path, findings, load_winners, own_winners
+from toolkit.tuning.stored import versions
+from toolkit.tuning.winners import origin
+
+
+def described(piece: Piece, meaning: str, cpu: str) -> list[str]:
+    shapes = f" with the shapes {', '.join(map(str, piece.shapes))}" * bool(piece.shapes)
+    return [piece.name + f"({', '.join(piece.types)})" * bool(piece.types) + shapes, f"    source {meaning}; {cpu}"]
+
+
+def made_with() -> str:
+    return f"Exported with {', '.join(f'{name} {version}' for name, version in versions().items())}."
+
+
+def module_of_run(name: str, module: str, result: Mapping[str, Any]) -> str:
+    """The module of an earlier version has its own runtime, and is exported as it was stored."""
+    if not can_be_joined(module):
+        return module
+    task = result.get("task", {})
+    piece = Piece(name, module, tuple(task.get("argument types", ())), tuple(map(tuple, result.get("shapes", ()))))
+    header = described(piece, result["meaning"], f"tuned on {task['CPU']}") if task else []
+    return Export([piece]).text([*header, made_with()])
+
+
+def text_of(kernel: Kernel, choice: Choice, names: tuple[str, ...] | None) -> str:
+    server = kernel.server
+    source = server.with_winners(kernel.source(names))
+    if (winner := choice.winner) is None:
+        return source.embedded(as_written(source, kernel.knobs, source.options))
+    if winner.result.get("origin") == origin(source) and not (choice.serial or source.held) and winner.text():
+        return winner.text()
+    called = (types for types in kernel.signatures if type_names(types) == winner.types)
+    if (types := types_named(winner.types) or next(called, None)) is None:
+        raise LooplabError(f"Call {source.name} once with ({', '.join(winner.types)}), so that its code can be made.")
+    return server.module(choice, types).standalone()
+
+
+def pieces_of(kernel: Kernel) -> Iterator[tuple[Piece, list[str]]]:
+    """What the kernel would run for each types and shapes that were tuned, with its lines for the header."""
+    name, tuned = kernel.py_func.__name__, sorted({(w.types, w.shapes) for w, _ in own_winners(kernel)})
+    choices = {(names, shapes): kernel.server.choice_for(names, shapes) for names, shapes in tuned}
+    for (names, shapes), choice in choices.items() or [((None, ()), Choice(None))]:
+        source, text = kernel.source(names), text_of(kernel, choice, names)
+        piece = Piece(name, text, names or (), shapes, kernel._cache and not source.held)
+        cpu = f"tuned on {choice.winner.identity['CPU']}" if choice.winner else "as written"
+        yield piece, described(piece, source.meaning, cpu)
+
+
+def has_winners(kernel: Kernel) -> bool:
+    return any(own_winners(kernel))
+
+
+def export_kernels(path: str | os.PathLike[str], *kernels: Kernel) -> Path:
+    """Write kernels, with their winners for all tuned types and sizes, as a module that needs only numba and NumPy.
+
+    By default these are all imported kernels that have winners.
+    """
+    if (path := as_path(path)).suffix != ".py":
+        raise LooplabError(f"An export is a module, so name it .py, not {path.name}.")
+    for other in (given for given in kernels if not isinstance(given, Kernel)):
+        raise LooplabError(f"{other!r:.60} is not a kernel. Pass functions that have @tk.kernel, one by one.")
+    latest = {kernel.address: kernel for kernel in list(KERNELS.values())}  # a notebook's cell may have run twice
+    chosen = list(dict.fromkeys(kernels)) or [latest[name] for name in sorted(latest) if has_winners(latest[name])]
+    if not chosen:
+        raise LooplabError("No imported kernel has a winner. Import your kernels and tune them first.")
+    for number, kernel in enumerate(chosen):
+        name, file = kernel.py_func.__name__, kernel.py_func.__code__.co_filename
+        if any(other.py_func.__name__ == name for other in chosen[:number]):
+            raise LooplabError(f"Two of the kernels are named {name}. Export them to separate modules.")
+        if path.exists() and os.path.exists(file) and path.samefile(file):
+            raise LooplabError(f"{path} holds the source of {name}, which the export would replace. Choose a new file.")
+        if not any(map(has_winners, [kernel, *kernel.present_source().kernels.values()])):
+            raise LooplabError(f"{name} has no winner that fits it. Tune it, or load its winners, first.")
+    pieces, headers = zip(*(found for kernel in chosen for found in pieces_of(kernel)), strict=True)
+    return write_text(path, Export(pieces).text([*(line for lines in headers for line in lines), made_with()]))
+
+
+def export_file(winners: str, path: str) -> Path:
+    """Export the kernels that a file of winners names."""
+    found = findings(winners)
+    for finding in (finding for finding in found if finding.state != "fits"):
+        raise LooplabError(f"{finding.place}: {finding.kernel}: {finding.reason} Nothing was exported.")
+    load_winners(winners)
+    named = {finding.kernel for finding in found}
+    return export_kernels(path, *(kernel for kernel in list(KERNELS.values()) if kernel.address in named))
