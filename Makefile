@@ -24,9 +24,9 @@ figures: $(READY)
 
 .venv/.installed: pyproject.toml
 	test -x $(PYTHON) || python3 -m venv .venv
-	$(PYTHON) -m pip install --quiet --editable ".[test]"
+	$(PYTHON) -m pip install --quiet --editable ".[lab,test]"
 	touch $@
 
 installed:
-	@$(PYTHON) -c "import importlib.metadata as m; m.version('looplab'), m.version('pytest')" 2>/dev/null \
-		|| $(PYTHON) -m pip install --quiet --editable ".[test]"
+	@$(PYTHON) -c "import importlib.metadata as m; m.version('looplab'), m.version('jupyterlab'), m.version('pytest')" 2>/dev/null \
+		|| $(PYTHON) -m pip install --quiet --editable ".[lab,test]"

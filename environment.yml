@@ -3,7 +3,7 @@ name: looplab
 channels:
   - conda-forge
 dependencies:
-  - python>=3.11,<3.14
+  - python>=3.11,<3.15
   - cloudpickle>=3.0
   - filelock>=3.12
   - ipywidgets>=8.1

@@ -1,12 +1,10 @@
-"""What tuning itself costs: python benchmarks/overheads.py [trials] [candidates] [calls] [memory] [jit]"""
+"""What tuning itself costs: python benchmarks/overheads.py [trials] [candidates] [memory] [jit]"""
 
 import functools
 import os
-import subprocess
 import sys
 import tempfile
 import time
-import timeit
 from typing import Any
 
 import numba
@@ -21,8 +19,6 @@ from toolkit.heuristic.suite import sample
 from toolkit.loops.target import host
 from toolkit.models.pretrained import load_prior
 from toolkit.tuning.tune import Tuning
-
-FIRST_CALL = "import toolkit as tk; tk.kernels.matmul(*(__import__('numpy').ones((8, 8), 'f4') for _ in 'abc'))"
 
 
 def trials() -> None:
@@ -41,16 +37,6 @@ def candidates() -> None:
             model.predict(loop_statistics(space, points))
         rate = 20_000 / (time.perf_counter() - start)
         print(f"{rate:,.0f} candidates a second generated, featurised and scored: {template}")
-
-
-def calls() -> None:
-    kernel = tk.kernels.matmul
-    arguments = kernel.example(m=8, n=8, k=8)
-    tk.tune(kernel.task(*arguments), trials=4, seed=0, progress=False)
-    first = min(
-        timeit.repeat(lambda: subprocess.run([sys.executable, "-c", FIRST_CALL], check=True), number=1, repeat=3)
-    )
-    print(f"{first:.2f} s for a new process to import Looplab and call a stored kernel")
 
 
 def memory() -> None:
@@ -77,7 +63,7 @@ def jit() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (trials, candidates, calls, memory, jit)}
+    parts = {part.__name__: part for part in (trials, candidates, memory, jit)}
     with tempfile.TemporaryDirectory() as os.environ["LOOPLAB_HOME"]:
         for name in sys.argv[1:] or parts:
             parts[name]()

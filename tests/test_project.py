@@ -81,7 +81,8 @@ def test_the_whole_spaces_have_1500_configurations_each():
 
 
 def test_the_conda_environment_lists_the_same_dependencies():
-    declared = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    declared = project["dependencies"] + project["optional-dependencies"]["lab"]
     listed = re.findall(r"^  - (\S+>=\S+)$", (ROOT / "environment.yml").read_text("utf-8"), re.MULTILINE)
     assert sorted(listed[1:]) == sorted(declared)
 

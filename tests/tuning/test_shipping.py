@@ -97,19 +97,22 @@ def test_the_file_is_sorted_and_saved_again_without_a_change(file):
 def test_kernels_in_use_take_up_the_winners(file):
     assert sums().total(X) == 2 * X.sum() and not sums().total.status(X).tuned
     tk.load_winners(file)
-    assert repr(sums().total.status(X)) == "total runs the winner in winners.json, line 19."
+    assert repr(sums().total.status(X)) == "total runs the winner in winners.json, line 18."
 
 
-def test_another_cpu_needs_neither_a_search_nor_a_store(file):
+def test_another_cpu_needs_no_search_and_no_store_and_a_second_start_no_compiler(file):
     file.write_text(file.read_text().replace(host().cpu, "Another CPU"))
     code = (
         "import sys, numpy as np, toolkit as tk; tk.load_winners('winners.json'); from shipped.sums import total\n"
         "assert total(np.ones(777)) == 1554\n"
-        "heavy = {'pandas', 'lightgbm', 'matplotlib', 'sklearn'} & set(sys.modules)\n"
-        "assert total.status(np.ones(777)).tuned and not heavy, heavy"
+        "heavy = {'pandas', 'lightgbm', 'matplotlib', 'sklearn', 'IPython', 'toolkit.loops.program'}\n"
+        "print(*heavy & set(sys.modules), end=''); assert total.status(np.ones(777)).tuned"
     )
-    settings = (AVX2 if host().instructions == "AVX-512" else {}) | {"LOOPLAB_HOME": str(file / "no folder")}
-    subprocess.run([sys.executable, "-W", "error::UserWarning", "-c", code], env=os.environ | settings, check=True)
+    loaded, command = [], [sys.executable, "-W", "error::UserWarning", "-c", code]
+    for home in (file / "no folder", "cache", "cache"):
+        settings = (AVX2 if host().instructions == "AVX-512" else {}) | {"LOOPLAB_HOME": str(home)}
+        loaded.append(subprocess.check_output(command, env=os.environ | settings, text=True))
+    assert loaded == ["toolkit.loops.program", "toolkit.loops.program", ""]
 
 
 @pytest.mark.parametrize(
@@ -117,7 +120,7 @@ def test_another_cpu_needs_neither_a_search_nor_a_store(file):
     [
         ('      "threads"', '<<<<<<< HEAD\n      "threads"', "winners.json, line 10, has a merge marker"),
         ('"shapes": [[30]],', '"shapes": [[30]', "winners.json, line 8, is damaged"),
-        ("[[1000]]", "[[-1]]", 'line 19, is damaged: the winner\'s "shapes"'),
+        ("[[1000]]", "[[-1]]", 'line 18, is damaged: the winner\'s "shapes"'),
         ('winners": 1', 'winners": 2', "version 2, and this Looplab reads 1"),
         ("looplab winners", "others", "not a file of winners"),
     ],
@@ -138,12 +141,12 @@ def test_an_edit_ends_a_winner_with_a_message(file, early, capsys):
     assert cli.main(["check", "winners.json"]) == 0 and "2 of 2 winners fit" in capsys.readouterr().out
     unload()
     edit(file.parent / "shipped" / "units.py", "2.0", "3.00")
-    with pytest.warns(UserWarning, match=r"line (5|19): the winner of shipped.sums:total is not used.*edited"):
+    with pytest.warns(UserWarning, match=r"line (5|18): the winner of shipped.sums:total is not used.*edited"):
         if early:
             sums()
         tk.load_winners(file)
         assert sums().total(X[:30]) == 3 * X[:30].sum()
-    assert cli.main(["check"]) == 1 and "winners.json, line 19: shipped.sums:total" in capsys.readouterr().out
+    assert cli.main(["check"]) == 1 and "winners.json, line 18: shipped.sums:total" in capsys.readouterr().out
     crowned(sums().total, X)
     assert len(json.loads(tk.save_winners(file).read_text())["winners"]) == 1 and cli.main(["check"]) == 0
 

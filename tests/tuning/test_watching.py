@@ -68,7 +68,7 @@ def test_compiling_is_not_counted():
         kernel(np.ones(3)), kernel(np.ones(3))
     (tally,) = calls.tallies.rows()
     assert (len(tally.cold), tally.calls) == (1, 1) and tally.seconds == 2 * tally.spent
-    assert calls.compiling() + calls.outside + tally.spent <= time.perf_counter() - began
+    assert calls.timer.seconds + calls.outside + tally.spent <= time.perf_counter() - began
 
 
 @pytest.mark.parametrize("kind", [RuntimeError, KeyboardInterrupt])

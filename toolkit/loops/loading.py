@@ -16,6 +16,7 @@ import sys
 import types
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -52,6 +53,20 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
+@functools.cache
+def fingerprint(folder: Path = Path(__file__).parent) -> str:
+    """Changes with any change to the code in a folder, by default the compiler's."""
+    return digest("".join(file.read_text("utf-8") for file in sorted(folder.rglob("*.py"))))
+
+
+def code_of(name: str, file: str | None) -> types.CodeType | None:
+    """Python keeps the bytecode of a real file, which spares each later process the parsing of the runtime."""
+    with contextlib.suppress(Exception):  # that cache may be damaged
+        if file:
+            return importlib.machinery.SourceFileLoader(name, file).get_code(name)
+    return None
+
+
 def load_module(text: str, file: str | None = None, nogil: bool = False) -> Any:
     """Run generated source as a module. Only one that lies in a real `file` can use numba's disk cache."""
     name = PREFIX + digest(text)
@@ -72,7 +87,7 @@ def load_module(text: str, file: str | None = None, nogil: bool = False) -> Any:
             linecache.cache[shown] = (len(text), None, text.splitlines(keepends=True), shown)
             sys.modules[name] = module
             numba.cloudpickle.register_pickle_by_value(module)  # no other process can import it
-            exec(compile(text, shown, "exec", dont_inherit=True), vars(module))
+            exec(code_of(name, file) or compile(text, shown, "exec", dont_inherit=True), vars(module))
             MODULES[key] = module
         return MODULES[key]
 

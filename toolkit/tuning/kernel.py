@@ -19,22 +19,20 @@ import numpy as np
 
 from toolkit.core.errors import LooplabError
 from toolkit.core.space import Space
-from toolkit.loops.analysis.pranges import races
 from toolkit.loops.loading import HELD, digest, folded, load_function
-from toolkit.loops.program import Program
 from toolkit.loops.reading.capture import IGNORED_OPTIONS, Source, capture, jit_options, outside_values
 from toolkit.loops.reading.definitions import NoSource, definition
 from toolkit.loops.reading.frozen import with_values
 from toolkit.loops.runtime import internals
 from toolkit.loops.runtime.linking import type_names
 from toolkit.loops.target import Target
-from toolkit.loops.writing.module import as_written
 from toolkit.tuning.callers import called_by, outdate_callers
 from toolkit.tuning.serving import Server
 from toolkit.tuning.status import Status, status
 from toolkit.tuning.winners import FORMAT, Winner, described, origin
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # the compiler is imported where it is used, so that a stored winner starts without it
+    from toolkit.loops.program import Program
     from toolkit.measuring.live import KernelTask
 
 KERNELS: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()  # all of this process, by token
@@ -171,11 +169,14 @@ class Kernel:
         )
 
     def program(self, types: Sequence[Any], examples: Sequence[Any]) -> Program:
+        from toolkit.loops.program import Program
+
         source = self.server.with_winners(self.source(type_names(types)))
         return Program(source, types, self.targetoptions, exact=self.exact, arguments=examples, knobs=self.knobs)
 
     def task(self, *arguments: Any, **keywords: Any) -> KernelTask:
         """A task for these arguments, which are copied and never changed."""
+        from toolkit.loops.analysis.pranges import races
         from toolkit.measuring.arguments import Arguments, Snapshot
         from toolkit.measuring.live import KernelTask
         from toolkit.measuring.machine import worker_count
@@ -234,6 +235,8 @@ class Kernel:
     @functools.cached_property
     def as_written(self) -> Any:
         """The function as plain numba compiles it, with the user's own options."""
+        from toolkit.loops.writing.module import as_written
+
         source = next(iter(self._sources.values()), None) or self.source(())
         return load_function(as_written(source, self.knobs, source.options), source.name)
 
@@ -244,6 +247,8 @@ class Kernel:
             isinstance(value, Kernel) and value is not self for value in called_by(function)
         )
         if function.__code__.co_kwonlyargcount:  # numba's support of these is partial
+            from toolkit.loops.writing.module import as_written
+
             source = self.server.with_winners(self.source(None))
             written = load_function(as_written(source, self.knobs, source.options, declared=False), source.name)
             function, cache = getattr(written, "py_func", written), False

@@ -16,17 +16,15 @@ import numpy as np
 
 from toolkit.core.errors import LooplabError
 from toolkit.loops.loading import digest, folded, load_function
-from toolkit.loops.program import Uncompilable
 from toolkit.loops.reading.capture import Source
 from toolkit.loops.runtime import internals
 from toolkit.loops.runtime.linking import python_type, type_names
-from toolkit.loops.schedules.space import ScheduleSpace
 from toolkit.loops.target import host
-from toolkit.loops.writing.module import Module, as_written, scoped
 from toolkit.store.code import first_time, keep, recall, remember
 from toolkit.tuning.winners import Shapes, Winner, known_winners, origin
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # the compiler is imported where it is used, so that a stored winner starts without it
+    from toolkit.loops.writing.module import Module
     from toolkit.tuning.kernel import Kernel
 
 
@@ -81,6 +79,8 @@ class Server:
 
     def instead(self, values: Sequence[Any], error: Exception) -> Any:
         """What to call where numba has refused the function: a winner, or else the function in plain Python."""
+        from toolkit.loops.program import Uncompilable
+        from toolkit.loops.writing.module import as_written
         from toolkit.measuring.arguments import Arguments, Snapshot
 
         kernel, shapes = self.kernel, self.nearest(tuple(v.shape for v in values if isinstance(v, np.ndarray)))
@@ -211,11 +211,14 @@ class Server:
             return self.module(choice, types).linked("final")
         if winner.result.get("origin") == origin(source) and not choice.serial and winner.text():
             return winner.text()
-        key = digest(repr((origin(source), winner.identity, winner.result, choice.serial)))
+        key = digest(repr((origin(source), winner.facts, choice.serial, numba.config.NUMBA_NUM_THREADS)))
         return recall(key) or remember(key, self.module(choice, types).standalone())
 
     def module(self, choice: Choice, types: Sequence[Any]) -> Module:
         """The winner's configuration, or the nearest that is legal, under today's compiler."""
+        from toolkit.loops.schedules.space import ScheduleSpace
+        from toolkit.loops.writing.module import Module
+
         assert choice.winner is not None
         winner, kernel = choice.winner, self.kernel
         program = kernel.program(types, winner.examples(types, kernel.parameters))
@@ -231,6 +234,20 @@ class Server:
 
     def with_winners(self, source: Source) -> Source:
         """The source, with the kernels that it calls bound to their winners."""
+        inner = [kernel for kernel in source.kernels.values() if kernel is not self.kernel]
+        if not any(kernel.server.winners for kernel in inner):
+            return source
+        if source.held or CALLERS:
+            return self.bound(source)
+        facts = [
+            (k.present_source().meaning, k.exact, k.knobs, sorted({w.facts for w in k.server.winners})) for k in inner
+        ]
+        key = digest(repr((origin(source), facts, numba.config.NUMBA_NUM_THREADS)))
+        return dataclasses.replace(source, winners=recall(key) or remember(key, self.bound(source).winners))
+
+    def bound(self, source: Source) -> Source:
+        from toolkit.loops.writing.module import scoped
+
         pieces, held = [], dict(source.held)
         with contextlib.ExitStack() as stack:
             CALLERS.append(self.kernel)

@@ -8,9 +8,8 @@ import time
 import warnings
 from typing import TYPE_CHECKING, Any, Self
 
-from numba.core import event
-
 from toolkit.core.errors import LooplabError
+from toolkit.loops.runtime.internals import CompileTimer
 from toolkit.tuning.kernel import WATCHES, Kernel
 from toolkit.tuning.run import duration
 from toolkit.tuning.tallies import Tallies
@@ -25,14 +24,13 @@ NO_KERNEL = (
     "seen when Python or another kernel calls it, so mark an njit function that calls kernels too."
 )
 SHOWN = 20  # rows
-COMPILING = "numba:compiler_lock"
 
 
 class Watch:
     """The calls of kernels in a `with` block, from all of this process's threads. It displays as a table."""
 
     def __init__(self, max_megabytes: float) -> None:
-        self.tallies, self.lock, self.timer = Tallies(max_megabytes), threading.RLock(), event.TimingListener()
+        self.tallies, self.lock, self.timer = Tallies(max_megabytes), threading.RLock(), CompileTimer()
         self.began: float | None = None
         self.outside = 0.0  # the block's seconds outside kernels, compiling apart
         self.followed = False
@@ -40,24 +38,21 @@ class Watch:
     def __enter__(self) -> Self:
         if self.began is not None:
             raise LooplabError("A watch serves one block. Make another with tk.watch().")
-        event.register(COMPILING, self.timer)
+        self.timer.start()
         WATCHES.append(self.note)
         self.began = self.now()
         return self
 
     def __exit__(self, kind: Any, *_: object) -> None:
         WATCHES.remove(self.note)
-        event.unregister(COMPILING, self.timer)
+        self.timer.stop()
         self.outside = max(self.outside + self.now() - (self.began or 0), 0.0)
         if kind is None and not self.tallies.rows():
             warnings.warn(NO_KERNEL, stacklevel=2)
 
-    def compiling(self) -> float:
-        return self.timer.duration if self.timer.done else 0.0
-
     def now(self) -> float:
         """A clock that stands still while numba compiles."""
-        return time.perf_counter() - self.compiling()
+        return time.perf_counter() - self.timer.seconds
 
     def note(self, kernel: Kernel, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         entered, server = self.now(), kernel.server
@@ -68,7 +63,7 @@ class Watch:
                 snapshot = self.tallies.copied(tally := self.tallies.of(kernel, values), values)
         except LooplabError:  # the call has its own way to refuse these arguments
             return server.run(arguments, keywords)
-        compiled, failed, began = self.compiling(), False, self.now()
+        compiled, failed, began = self.timer.seconds, False, self.now()
         try:
             return server.run(arguments, keywords)
         except Exception:
@@ -79,7 +74,7 @@ class Watch:
             with self.lock:
                 if not failed:
                     tally.callers.add("Python")
-                    if self.compiling() > compiled:
+                    if self.timer.seconds > compiled:
                         tally.cold.append(seconds)
                     else:
                         tally.calls, tally.spent = tally.calls + 1, tally.spent + seconds

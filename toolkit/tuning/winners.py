@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import json
 import math
 import operator
 import re
@@ -15,12 +16,10 @@ from typing import Any
 import numba
 import numpy as np
 
-from toolkit.loops.loading import digest
+from toolkit.loops.loading import digest, fingerprint
 from toolkit.loops.reading.capture import Source
 from toolkit.loops.reading.definitions import without_docstrings
-from toolkit.loops.schedules.space import GENERATOR
 from toolkit.loops.target import host
-from toolkit.loops.writing.module import fingerprint
 from toolkit.store.database import Store, StoreError
 
 FORMAT = 2  # of the fields that `winner_fields` adds to a run's result; the first release had none
@@ -45,6 +44,19 @@ class Winner:
     @property
     def title(self) -> str:
         return f"the winner in {self.name}" if self.kernel else f"the run {self.name!r}"
+
+    @property
+    def facts(self) -> str:
+        """All that its code, and the choice among winners, depend on. They read the same after a trip to the store."""
+        result = self.result
+        facts = (
+            self.identity["argument types"],
+            self.identity["CPU"],
+            self.identity["options"],
+            self.identity["threads"],
+        )
+        parts = [result.get(name) for name in ("config", "shapes", "arguments", "meaning", "kept", "call_seconds")]
+        return json.dumps([facts, parts, self.threaded], default=repr)
 
     @property
     def function(self) -> str:
@@ -93,8 +105,6 @@ class Winner:
         """Why this is no winner for the function as it is now, on this machine; empty if it is one."""
         if self.strangeness and not self.kernel:
             return f"it was tuned on another CPU ({self.identity['CPU']})"
-        if self.kernel and self.identity["generator"] > GENERATOR:
-            return "a newer Looplab found it"
         if self.identity["options"] != options:
             return f"it was tuned with other options ({self.identity['options']})"
         if not means(self.identity, self.result, source):

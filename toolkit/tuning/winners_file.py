@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from toolkit.core.errors import LooplabError
-from toolkit.loops.schedules.space import GENERATOR
 from toolkit.tuning.winners import Winner
 
 VERSION, HEADING = 1, "looplab winners"
@@ -38,7 +37,6 @@ FIELDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "threads": ("a whole number above zero", lambda value: is_count(value) and value > 0),
     "options": ("text", is_text),
     "meaning": ("text", is_text),
-    "generator": ("a whole number", is_count),
     "arguments": ("an object", lambda value: isinstance(value, dict)),
     "as_written": ("true or false", lambda value: isinstance(value, bool)),
     "config": ("an object", lambda value: isinstance(value, dict)),
@@ -49,7 +47,7 @@ def entry_of(kernel: str, winner: Winner, meaning: str) -> dict[str, Any]:
     identity, (cpu, _, instructions) = winner.identity, winner.identity["CPU"].rpartition(", ")
     values = (
         kernel, winner.types, winner.shapes, instructions, cpu, identity["threads"] if winner.threaded else 1,
-        identity["options"], meaning, identity.get("generator", GENERATOR), winner.result.get("arguments", {}),
+        identity["options"], meaning, winner.result.get("arguments", {}),
         bool(winner.result.get("kept")), winner.config,
     )  # fmt: skip
     return json.loads(json.dumps(dict(zip(FIELDS, values, strict=True)), default=lambda value: value.tolist()))
@@ -57,7 +55,7 @@ def entry_of(kernel: str, winner: Winner, meaning: str) -> dict[str, Any]:
 
 def winner_of(entry: dict[str, Any], place: str) -> Winner:
     identity = {"argument types": entry["types"], "CPU": f"{entry['cpu']}, {entry['instructions']}"}
-    identity |= {name: entry[name] for name in ("options", "threads", "generator")}
+    identity |= {name: entry[name] for name in ("options", "threads")}
     result = {name: entry[name] for name in ("shapes", "meaning", "arguments", "config")}
     result |= {"kept": entry["as_written"], "call_seconds": math.inf}
     return Winner(place, identity, result, module="", kernel=entry["kernel"])

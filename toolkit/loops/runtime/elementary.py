@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ def elementary(on: Arithmetic, name: str, arguments: Sequence[Value]) -> Value:
     if name == "powi":
         return on.each(kind, lambda base, exponent: whole_power(on, base, exponent), *arguments)
     symbol = name + "f" * (kind == "float32")
+    symbol = "_" * (symbol == "hypotf" and sys.platform == "win32") + symbol  # no branch, as an export must keep both
     if name in FORMULAS and not on.exact:
         rows = on.tile(arguments[-1]).cells
         exponent = literal_of(rows[0][0]) if name == "pow" and len(rows) == 1 else None

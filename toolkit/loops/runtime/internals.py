@@ -258,6 +258,23 @@ def is_option(name: str) -> bool:
 # Dispatchers
 
 
+class CompileTimer:
+    """Adds up the `seconds` in which numba compiles, or loads code from its cache."""
+
+    def __init__(self) -> None:
+        self.listener = core.event.TimingListener()
+
+    def start(self) -> None:
+        core.event.register("numba:compiler_lock", self.listener)
+
+    def stop(self) -> None:
+        core.event.unregister("numba:compiler_lock", self.listener)
+
+    @property
+    def seconds(self) -> float:
+        return self.listener.duration if self.listener.done else 0.0
+
+
 def declare(dispatcher: Any, signatures: Sequence[Any]) -> None:
     """Compile these signatures, and then no others, as `njit(signatures)` does."""
     with core.typeinfer.register_dispatcher(dispatcher):

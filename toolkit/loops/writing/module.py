@@ -12,7 +12,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from toolkit.loops.loading import digest
 from toolkit.loops.program import Program
 from toolkit.loops.reading.capture import Source, without_knobs
 from toolkit.loops.rewrites.sums import mark_running_sums
@@ -157,9 +156,3 @@ def runtime_text(files: tuple[str, ...] = RUNTIME) -> str:
     texts = [(Path(__file__).parents[1] / "runtime" / f"{name}.py").read_text("utf-8") for name in files]
     own_imports = re.compile(r"^from (toolkit|__future__)\S* import (\([^)]*\)|.*)\n", re.MULTILINE)
     return re.sub(r"\n{3,}", "\n\n", "\n".join(own_imports.sub("", text) for text in texts))
-
-
-@functools.cache
-def fingerprint(folder: Path = Path(__file__).parents[1]) -> str:
-    """Changes with any change to the code in a folder, by default the compiler's."""
-    return digest("".join(file.read_text("utf-8") for file in sorted(folder.rglob("*.py"))))

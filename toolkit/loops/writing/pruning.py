@@ -182,10 +182,8 @@ def forget_unread(function: ast.FunctionDef) -> None:
     def is_unread(node: ast.stmt) -> bool:
         return isinstance(node, ast.Assign) and is_pure(node.value) and not bound(node) & read
 
-    for node, name in [(node, name) for node in ast.walk(function) for name in blocks_of(node)]:
-        if not isinstance(node, ast.ClassDef):
-            block = getattr(node, name)
-            block[:] = [statement for statement in block if not is_unread(statement)] or [ast.Pass()] * bool(block)
+    for block in [getattr(node, name) for node in ast.walk(function) for name in blocks_of(node)]:
+        block[:] = [statement for statement in block if not is_unread(statement)] or [ast.Pass()] * bool(block)
 
 
 def is_pure(test: ast.expr) -> bool:

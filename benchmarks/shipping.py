@@ -1,0 +1,115 @@
+"""What watching and shipping cost: python benchmarks/shipping.py [watching] [start] [exports]"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import toolkit as tk
+from toolkit.loops.writing.exports import Export, Piece
+
+FUNCTION = """
+def product(a, b, out):
+    for i in range(a.shape[0]):
+        for j in range(b.shape[1]):
+            out[i, j] = 0
+            for k in range(a.shape[1]):
+                out[i, j] += a[i, k] * b[k, j]
+"""
+CALL = "import numpy as np; a = np.ones((100, 100)); product(a, a, out := a.copy()); assert out[0, 0] == 100"
+TUNE = """
+import numpy as np, toolkit as tk
+from ours import product
+a = np.ones((100, 100))
+tk.tune(product.task(a, a, a.copy()), trials=4, seed=0, progress=False)
+assert product.status(a, a, a.copy()).tuned
+tk.save_winners("winners.json"), tk.export_kernels("exported.py")
+"""
+STARTS = {
+    "njit(cache=True)": "from theirs import product",
+    "a stored kernel": "from ours import product",
+    "a file of winners": "import toolkit as tk; tk.load_winners('winners.json'); from ours import product",
+    "an export": "from exported import product",
+}
+
+
+@tk.kernel
+def smooth(x: Any, out: Any) -> None:
+    for i in range(1, len(x)):
+        out[i] = 0.5 * (x[i] + out[i - 1])
+
+
+def interval(ratios: list[float]) -> str:
+    low, middle, high = statistics.quantiles(ratios, n=4)
+    return f"{middle:.2f} (quartiles {low:.2f} to {high:.2f})"
+
+
+def watching() -> None:
+    """Blocks of 200 calls, watched and not by turns. Starting the watch and copying the arguments are included."""
+
+    def block(x: Any) -> float:
+        began = time.perf_counter()
+        for _ in range(200):
+            smooth(x, out)
+        return time.perf_counter() - began
+
+    x, out = np.ones((2, 100_000))
+    each = min(block(x), block(x)) / 200 / len(x)
+    for seconds in (1e-3, 1e-4, 1e-5):
+        x, out = np.ones((2, round(seconds / each)))
+        ratios = []
+        for _ in range(11):
+            plain, began = block(x), time.perf_counter()
+            with tk.watch():
+                block(x)
+            ratios.append((time.perf_counter() - began) / plain)
+        print(
+            f"calls of {plain / 200 * 1e6:.0f} µs on {2 * x.nbytes / 1e6:.2g} MB, watched over not: {interval(ratios)}"
+        )
+
+
+def start() -> None:
+    """Whole processes by turns, with bytecode and machine code cached, as they are after the first start."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "ours.py").write_text(f"import toolkit as tk\n@tk.kernel(cache=True){FUNCTION}")
+        Path(folder, "theirs.py").write_text(f"import numba\n@numba.njit(cache=True){FUNCTION}")
+
+        def seconds(code: str, home: str = "store") -> float:
+            settings = os.environ | {"LOOPLAB_HOME": str(Path(folder, home)), "PYTHONDONTWRITEBYTECODE": ""}
+            began = time.perf_counter()
+            subprocess.run([sys.executable, "-c", code], cwd=folder, env=settings, check=True)
+            return time.perf_counter() - began
+
+        seconds(TUNE)
+        rounds = [
+            {
+                name: seconds(f"{code}; {CALL}", "empty" if "winners" in name else "store")
+                for name, code in STARTS.items()
+            }
+            for _ in range(10)
+        ]
+    for name in STARTS:
+        ratios, middle = [r[name] / r["njit(cache=True)"] for r in rounds[1:]], np.median([r[name] for r in rounds[1:]])
+        print(f"{name}: {middle:.2f} s, over njit: {interval(ratios)}; the first start {rounds[0][name]:.1f} s")
+
+
+def exports() -> None:
+    """Each template that has up to six lines in its body, under its rule-of-thumb schedule."""
+    for name, template in tk.kernels.TEMPLATES.items():
+        if template.present_source().function.count("\n") <= 7:  # with its docstring
+            task = template.task(*template.example())
+            whole = task.module({}).standalone()
+            text = Export([Piece(name, whole, task.program.types, ())]).text([])
+            lines = text.count("\n"), whole.count("\n")
+            print(f"{name}: {lines[0]} lines, {len(text) // 1000} kB; with the whole runtime {lines[1]} lines")
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ("watching", "start", "exports"):
+        {"watching": watching, "start": start, "exports": exports}[part]()
