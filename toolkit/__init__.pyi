@@ -3,6 +3,9 @@ from toolkit import kernels as kernels
 from toolkit import research as research
 from toolkit import viz as viz
 from toolkit.core.errors import LooplabError as LooplabError
+from toolkit.core.knobs import floats as floats
+from toolkit.core.knobs import integers as integers
+from toolkit.core.knobs import when as when
 from toolkit.core.task import Task as Task
 from toolkit.core.task import Trial as Trial
 from toolkit.exercises.checking import check as check

@@ -5,6 +5,8 @@ import json
 import math
 import pickle
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -16,6 +18,7 @@ from toolkit.core.errors import LooplabError
 from toolkit.core.space import Space
 from toolkit.core.task import Trial
 from toolkit.measuring.table import Table
+from toolkit.store.files import read_text
 from toolkit.store.tables import load_table, write_csv, write_t4
 
 PUBLIC = Path(__file__).resolve().parents[3] / "shared" / "tables"
@@ -71,6 +74,10 @@ SAME = {
     "Optuna, named metric": OPTUNA.replace(",value,", ",value_latency,"),
     "ytopt": YTOPT,
     "ytopt, exe_time": YTOPT.replace("objective", "exe_time"),
+    "ytopt, -1": YTOPT.replace("1.0", "-1"),
+    "ytopt, largest float": YTOPT.replace("1.0", repr(sys.float_info.max)),
+    "ytopt, largest integer": YTOPT.replace("1.0", str(2**63 - 1)),
+    "ytopt-libe": YTOPT.replace("objective", "RUNTIME").replace("1.0", "-1.0"),
 }
 
 
@@ -130,10 +137,10 @@ BROKEN = {
     "not valid JSON": T4[:-9],
     "neither": "[[1]]",
     "lacks 'order'": CACHE.replace('"order": "ikj",', ""),
-    "format": "[" * 100_000,
+    "nested more deeply": "[" * 100_000,
+    "format": '{"cache": []}',
     "no knobs": CACHE.replace('["block", "order"]', "[]"),
     "not a number": "a,seconds\n1,1" + " 000" * 2000,
-    "cannot be a knob's value": CACHE.replace('"ikj"', "{}"),
 }
 
 
@@ -146,6 +153,62 @@ def test_a_broken_file_is_named_with_its_fault(load, words):
 def test_size_is_limited_unpacked(load):
     with pytest.raises(LooplabError, match=r"larger than 1 MB.*max_megabytes="):
         load(gzip.compress(b" " * 2**22), max_megabytes=1)
+
+
+@pytest.mark.parametrize("form", ["clean", "Kernel Tuner", "T4"])
+def test_rows_and_values_are_limited(load, form):
+    for limit, few in (("max_rows", 2), ("max_values", 1500)):
+        with pytest.raises(LooplabError, match=f"Raise {limit}="):
+            load(SAME[form], **{limit: few})
+    assert rows(load(SAME[form], max_rows=3, max_values=3000)) == ROWS
+    with pytest.raises(LooplabError, match="max_rows must be"):
+        load(SAME[form], max_rows=None)
+
+
+def test_a_knob_may_be_a_dict_or_a_list_up_to_a_depth(load):
+    nested = CACHE.replace('"ikj"', '{"z": [1, 2], "a": null}')
+    assert load(nested).space.knobs["order"] == ("ijk", (("a", None), ("z", (1, 2))))
+    frame = pd.DataFrame({"a": [{"x": 1, "y": 2}, {"y": 2, "x": 1}, [3]], "seconds": [1, 3, 5]})
+    assert rows(load_table(frame)) == [((("x", 1), ("y", 2)), 2), ((3,), 5)]
+    deep = CACHE.replace('"ikj"', "[" * 21 + "]" * 21)
+    with pytest.raises(LooplabError, match="max_depth="):
+        load(deep)
+    assert len(load(deep, max_depth=21).trials) == 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on memory")
+def test_small_files_that_unpack_to_much_are_refused_under_a_cap(tmp_path):
+    bombs = {"a,seconds\n": "1,1\n", "seconds": ",a", '{"results":[': "{},", '{"cache":[': "[],"}
+    for number, (start, piece) in enumerate(bombs.items()):
+        (tmp_path / str(number)).write_bytes(gzip.compress(start.encode()) + gzip.compress(piece.encode() * 2**20) * 40)
+    program = """
+import os, resource, pytest, toolkit as tk
+resource.setrlimit(resource.RLIMIT_AS, (1500 << 20,) * 2)
+for name in os.listdir():
+    with pytest.raises(tk.LooplabError, match="Raise max_(rows|values)="):
+        tk.load_table(name)
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+
+
+@settings(max_examples=40)
+@given(st.text("a,\r\né€µŹ日😀\ufeff"), st.binary().filter(lambda b: b"\0" not in b))
+def test_unicode_is_read_as_it_is_and_anything_else_as_windows_1252(tmp_path, text, other):
+    path, text, other = tmp_path / "text", f"a{text}", b"\x80\x81" + other
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        path.write_bytes(text.encode(encoding))
+        assert read_text(path) == text
+    path.write_bytes(other)
+    assert read_text(path) == other.decode("cp1252", "replace")
+
+
+def test_recorded_costs_are_kept(load):
+    cache = CACHE.replace('"compile_time": 3', '"compile_time": 3000, "benchmark_time": 900, "verification_time": 100')
+    table = load(cache.replace('"time": 250', '"time": 250, "compile_time": 1000, "benchmark_time": 500'))
+    assert (table.compile_seconds, table.benchmark_seconds) == ([3, 1, 2], [1, 0.5, 0.75])
+    table = load(T4.replace('"invalidity"', '"times": {"compilation": 2000, "runtimes": [200, 300]}, "invalidity"'))
+    assert (table.compile_seconds, table.benchmark_seconds) == ([2] * 3, [0.5] * 3)
+    assert not load(T4).has_costs and not load(CLEAN).has_costs
 
 
 def test_bad_sources_and_targets(tmp_path, load):

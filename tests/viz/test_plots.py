@@ -130,3 +130,21 @@ def test_figures_are_saved_only_on_request_and_reproducibly(tmp_path, monkeypatc
     for name in ("bars.png", "bars.pdf"):
         assert (tmp_path / "own" / name).read_bytes() == (tmp_path / "other" / name).read_bytes()
     assert b"/Type3" not in (tmp_path / "own" / "bars.pdf").read_bytes()
+
+
+def test_a_figure_saved_by_its_own_method_has_no_type_3_font(tmp_path):
+    figure = charts.bars({"a": 1.0}).figure
+    for name, mark in (("bars.pdf", b"/Type3"), ("bars.eps", b"/FontType 3")):
+        figure.savefig(tmp_path / name)
+        assert mark not in (tmp_path / name).read_bytes()
+
+
+def test_eight_curves_differ_without_colour_and_their_names_keep_their_order():
+    table = tk.load_table(pd.DataFrame({"x": range(20), "seconds": np.linspace(1, 1.02, 20)}))
+    entrants = {f"searcher {x}": tk.Guided(first=[{"x": x}]) for x in (3, 0, 7, 1, 6, 2, 5, 4)}
+    ax = drawn(plots.convergence(tk.compare(entrants, table, trials=1, seeds=2, jobs=1, progress=False)))
+    assert len({line.get_marker() for line in ax.lines[:8]}) == 8
+    assert [text.marker for text in ax.texts[:8]] == [line.get_marker() for line in ax.lines[:8]]
+    downwards = sorted(ax.texts[:8], key=lambda text: -text.get_window_extent().y0)
+    assert [text.get_text() for text in downwards] == sorted(entrants)
+    assert_labels_are_clear(ax)

@@ -7,6 +7,7 @@ positions in each knob's list of values, so that searchers can handle thousands 
 from __future__ import annotations
 
 import copy
+import graphlib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
@@ -15,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from toolkit.core.errors import LooplabError
+from toolkit.core.knobs import Conditional, Range, abridged, is_number, listed_values, lookup_key
 
 Config = dict[str, Any]
 Points = NDArray[np.int32]
@@ -28,7 +30,7 @@ class Space:
     """Knobs with their values, and the constraints among them.
 
     `where(**config)` rules configurations out. `only` holds the space to the given configurations or points, as the
-    rows of a table do.
+    rows of a table do. `conditions` says, for each knob made by `when`, under which values of others it counts.
     """
 
     summaries: Sequence[Any] = ()  # of the loop nests that its configurations schedule, if they are schedules
@@ -46,18 +48,47 @@ class Space:
             raise LooplabError(f"where must be a function of the knobs that returns a bool, not {where!r}.")
         self.where = where
         self._set_knobs(knobs)
+        self.conditions = self._conditions(knobs)
         if only is not None:
             self._hold_to(only if isinstance(only, np.ndarray) else self.points(only))
 
     def _set_knobs(self, knobs: Mapping[str, Iterable[Any]]) -> None:
-        self.knobs = {name: _values(name, values) for name, values in knobs.items()}
+        self.knobs = {name: listed_values(name, values) for name, values in knobs.items()}
         self.names = tuple(self.knobs)
         self.lengths = np.array([len(values) for values in self.knobs.values()], np.int32)
-        self.ordered = np.array([all(map(_is_number, values)) for values in self.knobs.values()], bool)
+        self.ordered = np.array([all(map(is_number, values)) for values in self.knobs.values()], bool)
         self._positions = [_positions(values) for values in self.knobs.values()]
         self._verdicts: dict[bytes, bool] = {}
         self._listed: Points | None = None
         self._only: set[bytes] | None = None
+
+    def _conditions(self, knobs: Mapping[str, Iterable[Any]]) -> dict[str, dict[str, tuple[Any, ...]]]:
+        """Checked, and in an order in which a knob comes after those that it depends on."""
+        found: dict[str, dict[str, tuple[Any, ...]]] = {}
+        for name, values in knobs.items():
+            for other, wanted in values.conditions.items() if isinstance(values, Conditional) else ():
+                try:
+                    found.setdefault(name, {})[other] = listed_values(other, self._chosen(other, wanted))
+                except LooplabError as error:
+                    raise LooplabError(f"The condition of the knob {name!r} can never hold. {error}") from None
+        try:
+            return {name: found[name] for name in graphlib.TopologicalSorter(found).static_order() if name in found}
+        except graphlib.CycleError as error:
+            raise LooplabError(f"The conditions of the knobs {error.args[1]} form a circle. Remove one.") from None
+
+    def active(self, points: Points) -> Mask:
+        """For each point and knob, whether the knob counts: its conditions hold, on knobs that count themselves."""
+        active = np.ones(points.shape, bool)
+        for name, conditions in self.conditions.items():
+            for other, wanted in conditions.items():
+                column = self.names.index(other)
+                places = [self._positions[column].get(lookup_key(value), -1) for value in wanted]
+                active[:, self.names.index(name)] &= active[:, column] & np.isin(points[:, column], places)
+        return active
+
+    def settled(self, points: Points) -> Points:
+        """These points with every knob that does not count at its first value."""
+        return points * self.active(points) if self.conditions else points
 
     def _hold_to(self, points: Points) -> None:
         self._listed = points
@@ -69,13 +100,17 @@ class Space:
         return math.prod(map(int, self.lengths))
 
     def __repr__(self) -> str:
-        lines = [f"  {name}: {_abridged(values)}" for name, values in self.knobs.items()]
+        lines = [
+            f"  {name}: {abridged(values)}"
+            + "".join(f"; when {other} is {abridged(some)}" for other, some in self.conditions.get(name, {}).items())
+            for name, values in self.knobs.items()
+        ]
         return "\n".join([f"Space of {self.size:,} configurations, {len(self.names)} knobs", *lines])
 
     def configs(self, points: Points) -> list[Config]:
         """The configurations that these points stand for."""
-        knobs = self.knobs.items()
-        return [{name: values[i] for (name, values), i in zip(knobs, row, strict=True)} for row in points.tolist()]
+        knobs, rows = self.knobs.items(), self.settled(points).tolist()
+        return [{name: values[i] for (name, values), i in zip(knobs, row, strict=True)} for row in rows]
 
     def points(self, configs: Iterable[Mapping[str, Any]]) -> Points:
         """The points of these configurations; an unknown knob or value is an error."""
@@ -93,18 +128,20 @@ class Space:
 
     def _position(self, column: int, value: Any) -> int:
         try:
-            return self._positions[column][_lookup_key(value)]
+            return self._positions[column][lookup_key(value)]
         except (KeyError, TypeError):
             name = self.names[column]
-            raise LooplabError(f"Knob {name!r} has no value {value!r}; it has {_abridged(self.knobs[name])}.") from None
+            raise LooplabError(f"Knob {name!r} has no value {value!r}; it has {abridged(self.knobs[name])}.") from None
 
     def describe(self, config: Mapping[str, Any]) -> str:
-        """A configuration in words."""
-        return ", ".join(f"{name}={value!r}" for name, value in config.items())
+        """A configuration in words, without the knobs that do not count in it."""
+        active = self.active(self.points([config]))[0] if self.conditions else ()
+        idle = {name for name, counts in zip(self.names, active, strict=False) if not counts}
+        return ", ".join(f"{name}={value!r}" for name, value in config.items() if name not in idle)
 
     def keys(self, points: Points) -> list[bytes]:
         """One key a point. Points with equal keys count as one configuration."""
-        return row_keys(points)
+        return row_keys(self.settled(points))
 
     def faults(self, points: Points) -> dict[str, Mask]:
         """Constraints that a subclass tests on many points at once: for each reason, the points that it rules out."""
@@ -171,7 +208,7 @@ class Space:
             return None
         points = np.indices(tuple(self.lengths), np.int32).reshape(len(self.names), self.size).T
         pieces = np.array_split(points, -(-self.size // 20_000))
-        return np.concatenate([piece[self.allows(piece)] for piece in pieces])
+        return np.concatenate([piece[self.allows(piece) & (self.settled(piece) == piece).all(1)] for piece in pieces])
 
     def mutate(self, points: Points, rng: np.random.Generator, *, nearby: float = 0.7) -> Points:
         """Change one knob of each point; a numeric knob moves to an adjacent value with probability `nearby`.
@@ -202,21 +239,23 @@ class Space:
 
     def restrict(self, **knobs: Any) -> Self:
         """The same space with fewer choices: for each named knob, a list of values or a single one."""
-        chosen = dict(self.knobs)
-        for name, values in knobs.items():
-            if name not in self.knobs:
-                raise LooplabError(f"There is no knob {name!r}. The knobs are {', '.join(self.names)}.")
-            column = self.names.index(name)
-            several = isinstance(values, list | range | set | np.ndarray) or (
-                isinstance(values, tuple) and _lookup_key(values) not in self._positions[column]
-            )
-            kept = sorted({self._position(column, value) for value in (values if several else [values])})
-            chosen[name] = tuple(self.knobs[name][position] for position in kept)
+        chosen = self.knobs | {name: self._chosen(name, values) for name, values in knobs.items()}
         smaller = copy.copy(self)
         smaller._set_knobs(chosen)
         if self._listed is not None:
             smaller._hold_to(smaller.points(c for c in self.configs(self._listed) if smaller.offers(c)))
         return smaller
+
+    def _chosen(self, name: str, values: Any) -> tuple[Any, ...]:
+        """Some of a knob's values, in its own order, from a list or a single one."""
+        if name not in self.knobs:
+            raise LooplabError(f"There is no knob {name!r}. The knobs are {', '.join(self.names)}.")
+        column = self.names.index(name)
+        several = isinstance(values, list | range | set | np.ndarray | Range) or (
+            isinstance(values, tuple) and lookup_key(values) not in self._positions[column]
+        )
+        kept = sorted({self._position(column, value) for value in (values if several else [values])})
+        return tuple(self.knobs[name][position] for position in kept)
 
     def held_to(self, points: Points) -> Self:
         """The same knobs, with these points only."""
@@ -227,7 +266,7 @@ class Space:
     def offers(self, config: Mapping[str, Any]) -> bool:
         """Whether the knobs have these values, whatever the constraints say."""
         return config.keys() == self.knobs.keys() and all(
-            _lookup_key(config[name]) in positions for name, positions in zip(self.names, self._positions, strict=True)
+            lookup_key(config[name]) in positions for name, positions in zip(self.names, self._positions, strict=True)
         )
 
 
@@ -238,44 +277,5 @@ def row_keys(rows: NDArray[Any]) -> list[bytes]:
     return np.ascontiguousarray(rows, np.int32).view(f"V{4 * rows.shape[1]}").ravel().tolist()
 
 
-def _values(name: str, values: Iterable[Any]) -> tuple[Any, ...]:
-    if not isinstance(name, str):
-        raise LooplabError(f"A knob's name must be a string, not {name!r}.")
-    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
-        raise LooplabError(f"Knob {name!r} needs a list of values, such as [{values!r}].")
-    if isinstance(values, set | frozenset):  # a set's order changes between processes, and a seeded run must not
-        values = sorted(values, key=lambda value: (0, value, "") if _is_number(value) else (1, 0, repr(value)))
-    distinct = {_lookup_key(value): value for value in (_plain(name, value) for value in values)}
-    if not distinct:
-        raise LooplabError(f"Knob {name!r} has no values, so the space is empty. Give it at least one.")
-    return tuple(distinct.values())
-
-
-def _plain(name: str, value: Any) -> Any:
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, tuple):
-        return tuple(_plain(name, part) for part in value)
-    if value is None or (isinstance(value, bool | int | float | str) and value == value):
-        return value
-    raise LooplabError(
-        f"Knob {name!r} has the value {value!r}. Values may be numbers (not NaN), strings, booleans, tuples or None."
-    )
-
-
-def _lookup_key(value: Any) -> Any:
-    return (bool, bool(value)) if isinstance(value, bool | np.bool_) else value  # True is not the knob value 1
-
-
 def _positions(values: Sequence[Any]) -> dict[Any, int]:
-    return {_lookup_key(value): position for position, value in enumerate(values)}
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
-
-
-def _abridged(values: Sequence[Any]) -> str:
-    if len(values) <= 12:
-        return ", ".join(map(repr, values))
-    return f"{', '.join(map(repr, values[:8]))}, ... {values[-1]!r} ({len(values)} values)"
+    return {lookup_key(value): position for position, value in enumerate(values)}

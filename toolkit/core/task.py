@@ -26,6 +26,7 @@ class Trial:
     elapsed: float = 0.0  # the run's wall time when this trial ended
     predicted: float | None = None  # the searcher's score before it was measured; lower means faster
     parts: tuple[float, ...] = field(default=(), compare=False, repr=False)  # the seconds in each nest; not stored
+    measures: Mapping[str, float] = field(default_factory=dict, repr=False)  # all that an objective returned by name
 
     @property
     def ok(self) -> bool:
@@ -91,6 +92,12 @@ class Record(Protocol):
 
     @property
     def trials(self) -> Sequence[Trial]: ...
+
+
+def measure_columns(trials: Sequence[Trial]) -> dict[str, list[float]]:
+    """Each named measure of these trials, NaN where one lacks it."""
+    names = dict.fromkeys(name for trial in trials for name in trial.measures)
+    return {name: [trial.measures.get(name, math.nan) for trial in trials] for name in names}
 
 
 def _checked_sizes(sizes: Mapping[str, float] | None) -> dict[str, float]:

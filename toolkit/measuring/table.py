@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from toolkit.core.space import Config, Space
-from toolkit.core.task import Task, Trial
+from toolkit.core.task import Task, Trial, measure_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,7 +77,10 @@ class Table(Task):
         import pandas as pd
 
         columns = {name: [trial.config[name] for trial in self.trials] for name in self.space.names}
-        return pd.DataFrame(columns | {"seconds": [trial.seconds for trial in self.trials]})
+        columns["seconds"] = [trial.seconds for trial in self.trials]
+        for name, values in measure_columns(self.trials).items():
+            columns[f"measure_{name}" if name in columns else name] = values
+        return pd.DataFrame(columns)
 
     def _repr_html_(self) -> str:
         heading = f"{self!r} The first of its {len(self.trials):,} rows:"

@@ -20,7 +20,7 @@ class Unseen:
 
     def among(self, points: Points) -> Points:
         """Those of these points that are allowed and unseen, one for each key, in their order."""
-        points = points[self.space.allows(points)]
+        points = self.space.settled(points[self.space.allows(points)])
         rows: dict[bytes, int] = {}
         for row, key in enumerate(self.space.keys(points)):
             if key not in self._seen:

@@ -7,8 +7,8 @@ import math
 import numbers
 import re
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 from toolkit.core.errors import LooplabError
@@ -24,6 +24,8 @@ TRIAL_FIELDS = ("status", "message", "elapsed", "predicted")
 NOT_KNOBS = re.compile(rf"{'|'.join(TRIAL_FIELDS)}|best|timestamp|notes?|comments?|remarks?")
 INDEX = re.compile(r"|unnamed_\d+|index|id|row|trial|no|number")
 YTOPT_NOT_KNOBS = re.compile(r"objective|exe_time|predicted|elapsed_(sec|time)|isize|t[0-4]")
+YTOPT_TIMES = ("objective", "exe_time", "runtime")
+MEASURE = "measure:"  # starts the header of an objective's named measure
 FAILURES = {"", "nan", "inf", "infinity", "na", "n_a", "none", "null", "fail", "failed", *get_args(Status)} - {"ok"}
 
 
@@ -80,14 +82,17 @@ def may_be_time(name: str, time: str | None) -> bool:
 def is_reserved(name: str) -> bool:
     """Whether a knob of this name would be taken for something else, unless its header is quoted."""
     plain = simplified(name)
-    return may_be_time(name, None) or plain == "state" or bool(NOT_KNOBS.fullmatch(plain) or INDEX.fullmatch(plain))
+    special = plain == "state" or name.startswith(MEASURE) or NOT_KNOBS.fullmatch(plain) or INDEX.fullmatch(plain)
+    return may_be_time(name, None) or bool(special)
 
 
 def read_columns(table: Columns, choices: Choices) -> Measurements:
-    names = ["'" if _is_quoted(name) else simplified(name) for name in table.names]
+    names = [
+        "'" if _is_quoted(name) else MEASURE if name.startswith(MEASURE) else simplified(name) for name in table.names
+    ]
     if "state" in names and any(name.startswith("params_") for name in names):
         return _read_optuna(table, names, choices)
-    if {"objective", "exe_time"} & set(names) and {"elapsed_sec", "elapsed_time"} & set(names):
+    if set(YTOPT_TIMES) & set(names) and {"elapsed_sec", "elapsed_time"} & set(names):
         return _read_ytopt(table, names, choices)
     return _read_plain(table, names, choices)
 
@@ -102,28 +107,38 @@ def _read_plain(table: Columns, names: list[str], choices: Choices) -> Measureme
     knobs = [
         i
         for i, name in enumerate(names)
-        if i != time and not NOT_KNOBS.fullmatch(name) and not _is_index(name, table.cells[i])
+        if i != time and name != MEASURE and not NOT_KNOBS.fullmatch(name) and not _is_index(name, table.cells[i])
     ]
     if choices.knobs is None:
         _refuse_results(table, [i for i in knobs if i > time or TIME.fullmatch(names[i])], decimal)
-    outcomes = [timed(number / scale) for number in table.numbers(time, decimal)]
+    marks = names[time] in YTOPT_TIMES  # such a column is ytopt's, even if the others were removed
+    outcomes = [timed(math.inf if marks and _is_marker(n) else n / scale) for n in table.numbers(time, decimal)]
     if "status" in names:
         absent = [None] * len(outcomes)
         fields = [table.values(names.index(name), decimal) if name in names else absent for name in TRIAL_FIELDS]
         outcomes = list(map(with_fields, outcomes, *fields))
+    for i in (i for i, name in enumerate(names) if name == MEASURE):
+        name, values = str(from_cell(table.names[i].removeprefix(MEASURE))), table.numbers(i, decimal)
+        outcomes = [with_measures(outcome, {name: value}) for outcome, value in zip(outcomes, values, strict=True)]
     return Measurements(_knobs(table, knobs, decimal, choices), outcomes)
 
 
 def _read_ytopt(table: Columns, names: list[str], choices: Choices) -> Measurements:
-    time = table.find(choices.time or ("objective" if "objective" in names else "exe_time"))
+    time = table.find(choices.time or next(name for name in YTOPT_TIMES if name in names))
     decimal, scale = _decimal(table, time, choices), per_second(choices.unit or "s")
     knobs = [
         i
         for i, name in enumerate(names)
         if i != time and not YTOPT_NOT_KNOBS.fullmatch(name) and not _is_index(name, table.cells[i])
     ]
-    outcomes = [timed(math.inf if number == 1.0 else number / scale) for number in table.numbers(time, decimal)]
+    failed = 1.0 if names[time] != "runtime" else None  # the mark of ytopt's own benchmarks, but not of ytopt-libe's
+    outcomes = [timed(math.inf if n == failed or _is_marker(n) else n / scale) for n in table.numbers(time, decimal)]
     return Measurements(_knobs(table, knobs, decimal, choices), outcomes)
+
+
+def _is_marker(number: float) -> bool:
+    """ytopt marks a failure with -1, or with the largest integer or float, which a search for a maximum negates."""
+    return number == -1 or abs(number) == 2**31 - 1 or abs(number) >= 9.2e18
 
 
 def _read_optuna(table: Columns, names: list[str], choices: Choices) -> Measurements:
@@ -156,6 +171,11 @@ def with_fields(outcome: Outcome, status: Any, message: Any, elapsed: Any, predi
         _finite(elapsed) or 0.0,
         _finite(predicted),
     )
+
+
+def with_measures(outcome: Outcome, measures: Mapping[str, Any]) -> Outcome:
+    finite = {name: number for name, value in measures.items() if (number := _finite(value)) is not None}
+    return replace(outcome, measures={**(outcome.measures or {}), **finite}) if finite else outcome
 
 
 def _finite(value: Any) -> float | None:

@@ -27,6 +27,9 @@ SCHEMA = (
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {VERSION}",
 )
+# Made at its first use. A store with it is still of version 1, since a Looplab that does not know it loses nothing.
+MEASURES = """CREATE TABLE IF NOT EXISTS measures (
+    trial_id INTEGER PRIMARY KEY REFERENCES trials ON DELETE CASCADE, measures TEXT NOT NULL)"""
 ELSEWHERE = "set LOOPLAB_HOME to another folder"
 DAMAGED = f"is damaged, and was left as it is. Move it aside to start a new one, or {ELSEWHERE}"
 FAULTS = {

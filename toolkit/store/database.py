@@ -16,7 +16,7 @@ from typing import Any, Self
 
 from toolkit.core.errors import LooplabError
 from toolkit.core.task import Trial
-from toolkit.store.connection import DAMAGED, FAULTS, Database, StoreError
+from toolkit.store.connection import DAMAGED, FAULTS, MEASURES, Database, StoreError
 from toolkit.store.home import home
 from toolkit.store.identity import differences
 from toolkit.store.values import knob_value
@@ -82,7 +82,10 @@ class Store:
         details: dict[str, Any],
         kernel_key: str | None = None,
     ) -> StoredRun:
-        """Make a run, or resume the one of this name with its trials. Another identity is a LooplabError."""
+        """Make a run, or resume the one of this name with its trials. Another identity is a LooplabError.
+
+        A run whose knobs have only gained values is resumed, and has the new knobs from then on.
+        """
         if name is not None and not (isinstance(name, str) and name.strip() and name.isprintable()):
             raise LooplabError(f"A run's name must be one line of text, such as 'matmul-512', not {name!r}.")
         documents = [_to_json(value) for value in (identity, knobs, sizes, details)]
@@ -95,6 +98,10 @@ class Store:
                     [name, task_name, *documents, kernel_key, datetime.now(UTC).isoformat(timespec="seconds")],
                 )
             run = self._named(sql, name)
+            if _has_grown(run, *map(json.loads, documents[:2])):
+                query = "UPDATE runs SET identity = ?, knobs = ?, kernel_key = ? WHERE id = ?"
+                sql.execute(query, [*documents[:2], kernel_key, run.id])
+                run = self._named(sql, name)
             if changes := list(differences(run.identity, json.loads(documents[0]))):
                 raise LooplabError(
                     f"The run {name!r} is of another task: {'; '.join(changes)}. Choose a new name, or delete that run."
@@ -118,6 +125,9 @@ class Store:
                 "VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (run_id, digest) DO NOTHING",
                 [run_id, digest, _to_json(trial.config), seconds, trial.status, message, trial.elapsed, predicted],
             )
+            if added.rowcount and trial.measures:
+                sql.execute(MEASURES)
+                sql.execute("INSERT INTO measures VALUES (?, ?)", [added.lastrowid, _to_json(dict(trial.measures))])
         return added.rowcount == 1
 
     def finish(self, run_id: int, *, result: dict[str, Any], module: str | None = None) -> None:
@@ -184,15 +194,21 @@ class Store:
         return StoredRun(run_id, name, task_name, identity, knobs, sizes, details, result, module, created)
 
     def _trials(self, sql: sqlite3.Connection, run_id: int) -> list[Trial]:
-        query = "SELECT config, seconds, status, message, elapsed, predicted FROM trials WHERE run_id = ? ORDER BY id"
+        named = sql.execute("SELECT 1 FROM sqlite_master WHERE name = 'measures'").fetchone()
+        column = "(SELECT measures FROM measures WHERE trial_id = id)" if named else "NULL"
+        columns = f"config, {column}, seconds, status, message, elapsed, predicted"
+        query = f"SELECT {columns} FROM trials WHERE run_id = ? ORDER BY id"
         cursor, trials = sql.execute(query, [run_id]), []
         while rows := cursor.fetchmany(10_000):
             # Parsed as one document, the configurations share their keys, which saves time and memory.
             configs = self._from_json(f"[{','.join(str(row[0]) for row in rows)}]")
-            for config, (text, seconds, *rest) in zip(configs, rows, strict=False):
+            for config, (text, measures, seconds, status, message, elapsed, predicted) in zip(
+                configs, rows, strict=False
+            ):
                 if "[" in text:
                     config = {knob: knob_value(value) for knob, value in config.items()}
-                trials.append(Trial(config, math.inf if seconds is None else seconds, *rest))
+                seconds, measures = math.inf if seconds is None else seconds, measures and self._from_json(measures)
+                trials.append(Trial(config, seconds, status, message, elapsed, predicted, measures=measures or {}))
         return trials
 
     def _from_json(self, text: str) -> Any:
@@ -200,6 +216,16 @@ class Store:
             return json.loads(text)
         except (ValueError, TypeError) as error:
             raise StoreError(f"The store {self.path} {DAMAGED}. ({error})") from None
+
+
+def _has_grown(run: StoredRun, identity: dict[str, Any], knobs: dict[str, Any]) -> bool:
+    """Whether a task differs from a run's only in further values of the same knobs."""
+    return (
+        identity != run.identity
+        and identity == run.identity | {"knobs": identity.get("knobs")}
+        and knobs.keys() == run.knobs.keys()
+        and all(set(map(repr, run.knobs[name])) <= set(map(repr, knob_value(knobs[name]))) for name in knobs)
+    )
 
 
 def _unused_name(sql: sqlite3.Connection, task_name: str) -> str:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import codecs
 import gzip
+import io
 import os
 import uuid
 import zlib
 from pathlib import Path
 
 from toolkit.core.errors import LooplabError
+from toolkit.store.limits import Limits
 
 PathLike = str | os.PathLike[str]
-MAX_MEGABYTES = 256
 NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or an Excel workbook",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
@@ -23,32 +23,32 @@ NOT_TEXT = {
 }
 
 
-def read_text(path: PathLike, max_megabytes: float = MAX_MEGABYTES) -> str:
+def read_text(path: PathLike, max_megabytes: float = Limits.max_megabytes) -> str:
     """A file's text, unpacked if it is gzipped. Errors leave it to the caller to name the file."""
-    limit, content = max_megabytes * 2**20, bytearray()
+    limit, content = max_megabytes * 2**20, io.BytesIO()
     try:
         with open(Path(path).expanduser(), "rb") as file:
             source = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            while len(content) <= limit and (piece := source.read(2**20)):
-                content += piece
+            while content.tell() <= limit and (piece := source.read(2**20)):
+                content.write(piece)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise LooplabError(f"The gzip data is damaged or cut short ({error}). Copy the file again.") from None
     except OSError as error:
         raise LooplabError(f"It cannot be read: {error.strerror}. Check the path.") from None
-    if len(content) > limit:
+    if content.tell() > limit:
         raise LooplabError(f"It is larger than {max_megabytes:g} MB unpacked. Raise max_megabytes= to read it anyway.")
-    return _decoded(content)
+    return _decoded(content.getvalue()) if content.tell() else ""
 
 
-def _decoded(content: bytearray) -> str:
+def _decoded(content: bytes) -> str:
+    from bs4.dammit import UnicodeDammit
+
     for start, kind in NOT_TEXT.items():
         if content.startswith(start):
             raise LooplabError(f"It is {kind}, not text. Save the table as CSV, or pass a DataFrame.")
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")  # what Excel writes on Western Windows
+    # Latin-1 takes any bytes, so nothing is guessed. As in browsers, it stands for Windows-1252, which Excel writes.
+    found = UnicodeDammit(content, user_encodings=["utf-8", "latin-1"])
+    text = content.decode("cp1252", "replace") if found.original_encoding == "latin-1" else found.unicode_markup or ""
     if "\0" in text:
         raise LooplabError("It holds binary data, not text. Save the table as CSV in UTF-8.")
     return text

@@ -8,15 +8,19 @@ from typing import Any
 
 from toolkit.core.errors import LooplabError
 from toolkit.core.task import Status
+from toolkit.store.limits import Limits
 from toolkit.store.measurements import Choices, Measurements, Outcome, per_second, timed
 from toolkit.store.values import parse_number
 
 FAILED_FROM = 1e20
+OBJECTS_A_ROW = 10  # more than a row of either format holds
 STATUSES: dict[str, Status] = {"CompilationFailedConfig": "compile_error", "RuntimeFailedConfig": "crash"}
 
 
-def parse_json(text: str) -> Any:
+def parse_json(text: str, limits: Limits) -> Any:
     """Parse JSON. An interrupted Kernel Tuner leaves its cache open, perhaps in the middle of an entry's line."""
+    objects = text.count("{")
+    limits.check(rows=objects / OBJECTS_A_ROW, values=objects + text.count("[") + text.count(","))
     try:
         return json.loads(text, object_hook=_without_repeats)
     except json.JSONDecodeError as error:
@@ -33,17 +37,23 @@ def _without_repeats(entry: dict[str, Any]) -> dict[str, Any]:
     """The single timings behind each mean are most of a file; dropping them early saves their memory."""
     if isinstance(entry.get("times"), list) and "compile_time" in entry:
         del entry["times"]
-    elif "invalidity" in entry and "measurements" in entry:
-        entry.pop("times", None)
+    elif "invalidity" in entry and "measurements" in entry and isinstance(times := entry.get("times"), dict):
+        times["runtimes"] = spent(times.get("runtimes"), 1.0)
     return entry
 
 
 def read_kernel_tuner(cache: dict[str, Any], choices: Choices) -> Measurements:
     time, scale = choices.time or "time", per_second(choices.unit or "ms")
     entries = list(cache["cache"].values())
-    knobs = {name: [entry[name] for entry in entries] for name in choices.knobs or cache["tune_params_keys"]}
+    names = choices.knobs or cache["tune_params_keys"]
+    choices.limits.check(rows=len(entries), columns=len(names))
+    knobs = {name: [entry[name] for entry in entries] for name in names}
+    costs = [
+        (spent(row.get("compile_time"), 1e3), spent([row.get("benchmark_time"), row.get("verification_time")], 1e3))
+        for row in entries
+    ]
     objective = cache.get("objective", "time")
-    return Measurements(dict(knobs), [_outcome(entry, time, scale, objective) for entry in entries])
+    return Measurements(dict(knobs), [_outcome(entry, time, scale, objective) for entry in entries], costs=costs)
 
 
 def _outcome(entry: dict[str, Any], time: str, scale: float, objective: Any) -> Outcome:
@@ -58,3 +68,10 @@ def json_time(value: Any, scale: float) -> Outcome:
     """A time in a JSON file, where a word, null or a huge number stands for a failure."""
     number = parse_number(value) if isinstance(value, str) else value
     return timed(math.inf if number is None or number >= FAILED_FROM else number / scale)
+
+
+def spent(times: Any, scale: float) -> float | None:
+    """The seconds that a time or a list of times adds up to, or None if there is no sound one."""
+    listed = times if isinstance(times, list) else [times]
+    sound = [time for time in listed if type(time) in (int, float) and 0 <= time < FAILED_FROM]
+    return sum(sound) / scale if sound else None

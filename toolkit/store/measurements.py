@@ -10,11 +10,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from toolkit.core.errors import LooplabError
 from toolkit.core.space import Space, row_keys
 from toolkit.core.task import Status, Trial
 from toolkit.measuring.table import Table
+from toolkit.store.limits import Limits
 from toolkit.store.values import knob_value, sort_key
 
 PER_SECOND = {
@@ -33,6 +35,7 @@ class Choices:
     unit: str | None = None
     knobs: Sequence[str] | None = None
     decimal: str | None = None
+    limits: Limits = field(default_factory=Limits)
 
     def __post_init__(self) -> None:
         if self.unit is not None:
@@ -56,24 +59,29 @@ class Outcome:
     message: str = ""
     elapsed: float = 0.0
     predicted: float | None = None
+    measures: Mapping[str, float] | None = None
 
 
 @dataclass
 class Measurements:
-    """A file's rows: a column of values for each knob, and each row's outcome."""
+    """A file's rows: a column of values for each knob, and each row's outcome.
+
+    `costs` are the seconds that each row took to compile and to benchmark, where the file says so.
+    """
 
     knobs: dict[str, Sequence[Any]]
     outcomes: list[Outcome]
     sizes: Mapping[str, float] = field(default_factory=dict)
+    costs: Sequence[tuple[float | None, float | None]] = ()
 
-    def to_table(self, name: str, sizes: Mapping[str, float] | None) -> Table:
+    def to_table(self, name: str, sizes: Mapping[str, float] | None, limits: Limits) -> Table:
         if not self.outcomes:
             raise LooplabError("It has no measurements. A table needs at least one row.")
         if not self.knobs:
             raise LooplabError("It has no knobs. A table needs at least one.")
         knobs, points = {}, np.empty((len(self.outcomes), len(self.knobs)), np.int32)
         for column, (knob, values) in enumerate(self.knobs.items()):
-            knobs[knob], points[:, column] = _positions(values)
+            knobs[knob], points[:, column] = _positions(values, limits.max_depth)
         rows: dict[bytes, list[int]] = {}
         for row, key in enumerate(row_keys(points)):
             rows.setdefault(key, []).append(row)
@@ -81,22 +89,33 @@ class Measurements:
         space = Space(knobs, only=points)
         outcomes = map(self._combined, rows.values())
         trials = [
-            Trial(config, o.seconds, o.status, o.message, o.elapsed, o.predicted)
+            Trial(config, o.seconds, o.status, o.message, o.elapsed, o.predicted, measures=o.measures or {})
             for config, o in zip(space.configs(points), outcomes, strict=True)
         ]
-        return Table(name, space, trials, self.sizes if sizes is None else sizes)
+        table = Table(name, space, trials, self.sizes if sizes is None else sizes)
+        if self.costs:
+            costs = np.array(self.costs, float)[[repeats[0] for repeats in rows.values()]]
+            table.compile_seconds, table.benchmark_seconds = map(_without_gaps, costs.T)
+        return table
 
     def _combined(self, rows: list[int]) -> Outcome:
         """The median of the repeats that succeeded; a failure only if all failed."""
         if len(rows) > 1 and (times := [o.seconds for row in rows if (o := self.outcomes[row]).status == "ok"]):
-            return Outcome(statistics.median(times))
+            first = next(o for row in rows if (o := self.outcomes[row]).status == "ok")
+            return Outcome(statistics.median(times), measures=first.measures)
         return self.outcomes[rows[0]]
 
 
-def _positions(column: Sequence[Any]) -> tuple[list[Any], list[int]]:
+def _without_gaps(costs: NDArray[np.float64]) -> list[float] | None:
+    """A row that does not give its cost is charged the median of those that do."""
+    known = ~np.isnan(costs)
+    return np.where(known, costs, np.median(costs[known])).tolist() if known.any() else None
+
+
+def _positions(column: Sequence[Any], depth: float) -> tuple[list[Any], list[int]]:
     """A knob's sorted values, and each row's position among them."""
     if set(map(type, column)) not in ({int}, {str}):
-        column = list(map(knob_value, column))
+        column = [knob_value(value, depth) for value in column]
     keys = [(value is True, value is False, value) for value in column] if True in column or False in column else column
     distinct = sorted(dict(zip(keys, column, strict=True)).items(), key=lambda item: sort_key(item[1]))
     position = {key: i for i, (key, _) in enumerate(distinct)}

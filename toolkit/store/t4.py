@@ -10,10 +10,10 @@ from typing import Any
 
 from toolkit.core.errors import LooplabError
 from toolkit.core.task import Record, Status, Trial
-from toolkit.store.columns import TRIAL_FIELDS, with_fields
+from toolkit.store.columns import TRIAL_FIELDS, with_fields, with_measures
 from toolkit.store.files import PathLike, write_text
-from toolkit.store.kernel_tuner import json_time
-from toolkit.store.measurements import Choices, Measurements, Outcome, per_second
+from toolkit.store.kernel_tuner import json_time, spent
+from toolkit.store.measurements import PER_SECOND, Choices, Measurements, Outcome, per_second
 
 STATUSES: dict[str, Status] = {
     "correct": "ok",
@@ -27,7 +27,9 @@ INVALIDITIES = {status: word for word, status in STATUSES.items()}
 
 def read_t4(document: dict[str, Any], choices: Choices) -> Measurements:
     results, metadata = document["results"], document.get("metadata") or {}
+    choices.limits.check(rows=len(results))
     names = choices.knobs or dict.fromkeys(name for result in results for name in result["configuration"])
+    choices.limits.check(rows=len(results), columns=len(names))
     if results and (unknown := [name for name in names if all(name not in r["configuration"] for r in results)]):
         raise LooplabError(f"No configuration has the knobs {unknown}. Correct knobs=.")
     knobs = {name: [result["configuration"].get(name) for result in results] for name in names}
@@ -35,7 +37,21 @@ def read_t4(document: dict[str, Any], choices: Choices) -> Measurements:
     for row, result in enumerate(results):
         if "looplab" in result:
             outcomes[row] = with_fields(outcomes[row], *map(result["looplab"].get, TRIAL_FIELDS))
-    return Measurements(dict(knobs), outcomes, metadata.get("looplab", {}).get("sizes", {}))
+            outcomes[row] = with_measures(outcomes[row], result["looplab"].get("measures", {}))
+    costs = _costs(results, metadata.get("timeunit") or choices.unit)
+    return Measurements(dict(knobs), outcomes, metadata.get("looplab", {}).get("sizes", {}), costs)
+
+
+def _costs(results: list[dict[str, Any]], unit: Any) -> list[tuple[float | None, float | None]]:
+    """Each result's seconds of compiling and of benchmarking; none unless the file gives the first, and their unit."""
+    if not unit:  # a file without a unit of its own has that of its measurements
+        unit = next((m.get("unit") for r in results for m in r.get("measurements", ()) if m.get("name") == "time"), "")
+    costs, scale = [], PER_SECOND.get(str(unit).lower())
+    for times in (result.get("times") for result in results) if scale else ():
+        given = times if isinstance(times, dict) else {}
+        running = spent([spent(given.get("runtimes"), 1.0), given.get("validation")], scale or 1.0)
+        costs.append((spent(given.get("compilation_time", given.get("compilation")), scale or 1.0), running or 0.0))
+    return list(costs) if any(compiling is not None for compiling, _ in costs) else []
 
 
 def _outcome(result: dict[str, Any], file_unit: str | None, choices: Choices) -> Outcome:
@@ -65,6 +81,7 @@ def write_t4(record: Record, path: PathLike) -> Path:
 
 def _result(trial: Trial) -> dict[str, Any]:
     predicted = trial.predicted if trial.predicted is not None and math.isfinite(trial.predicted) else None
+    own = {"status": trial.status, "message": trial.message, "elapsed": trial.elapsed, "predicted": predicted}
     return {
         "configuration": trial.config,
         "times": {"runtimes": [trial.seconds] if trial.ok else []},
@@ -72,5 +89,5 @@ def _result(trial: Trial) -> dict[str, Any]:
         "correctness": int(trial.ok),
         "measurements": [{"name": "time", "value": trial.seconds if trial.ok else trial.status, "unit": "s"}],
         "objectives": ["time"],
-        "looplab": {"status": trial.status, "message": trial.message, "elapsed": trial.elapsed, "predicted": predicted},
+        "looplab": own | ({"measures": dict(trial.measures)} if trial.measures else {}),
     }

@@ -14,12 +14,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from toolkit.core.errors import LooplabError
-from toolkit.core.task import Record
+from toolkit.core.task import Record, measure_columns
 from toolkit.measuring.table import Table
-from toolkit.store.columns import TRIAL_FIELDS, Columns, is_reserved, read_columns
+from toolkit.store.columns import MEASURE, TRIAL_FIELDS, Columns, is_reserved, read_columns
 from toolkit.store.delimited import read_delimited
-from toolkit.store.files import MAX_MEGABYTES, PathLike, read_text, write_text
+from toolkit.store.files import PathLike, read_text, write_text
 from toolkit.store.kernel_tuner import parse_json, read_kernel_tuner
+from toolkit.store.limits import Limits
 from toolkit.store.measurements import Choices, Measurements
 from toolkit.store.t4 import read_t4, write_t4
 from toolkit.store.values import literal, to_cell
@@ -53,7 +54,10 @@ def load_table(
     unit: str | None = None,
     knobs: Sequence[str] | None = None,
     decimal: str | None = None,
-    max_megabytes: float = MAX_MEGABYTES,
+    max_megabytes: float = Limits.max_megabytes,
+    max_rows: float = Limits.max_rows,
+    max_values: float = Limits.max_values,
+    max_depth: float = Limits.max_depth,
 ) -> Table:
     """A task that replays recorded measurements.
 
@@ -63,30 +67,39 @@ def load_table(
 
     Where a file leaves it open, `time` names the time's column, `unit` its unit ("s", "ms", "us" or "ns"), `knobs`
     the knobs' columns and `decimal` the decimal mark. `sizes` tells transfer methods how this task relates to others.
+
+    A file is refused if it has more than `max_megabytes` unpacked, `max_rows` rows or `max_values` values, or a knob's
+    value that is nested more than `max_depth` deep. A DataFrame is held to the last alone.
     """
-    choices = Choices(time, unit, knobs, decimal)
+    limits = Limits(max_megabytes, max_rows, max_values, max_depth)
+    choices = Choices(time, unit, knobs, decimal, limits)
     if not isinstance(source, str | os.PathLike):
-        return read_columns(_frame_columns(source), choices).to_table(name or "table", sizes)
+        return read_columns(_frame_columns(source), choices).to_table(name or "table", sizes, limits)
     stem = re.sub(r"(?i)(\.(csv|tsv|txt|json))?(\.gz)?$", "", Path(source).name)
     try:
         with _collector_paused():
-            return _read(read_text(source, max_megabytes), choices).to_table(name or stem, sizes)
+            return _read(read_text(source, max_megabytes), choices).to_table(name or stem, sizes, limits)
     except LooplabError as error:
-        raise LooplabError(f"{os.fspath(source)}: {error}") from None
+        fault = str(error)
+    except RecursionError:
+        fault = "It is nested more deeply than Python can follow. Flatten its values."
+    except MemoryError:  # raised below, once the rows read so far have been let go
+        fault = "It does not fit in the memory that is free. Read a part of it, or use a larger machine."
+    raise LooplabError(f"{os.fspath(source)}: {fault}")
 
 
 def _read(text: str, choices: Choices) -> Measurements:
     if not re.match(r'\s*(\{\s*["}]|\[\s*[{\[])', text):
-        return read_columns(read_delimited(text, choices.time), choices)
+        return read_columns(read_delimited(text, choices.time, choices.limits), choices)
     try:
-        document = parse_json(text)
+        document = parse_json(text, choices.limits)
         if isinstance(document, dict) and "cache" in document:
             return read_kernel_tuner(document, choices)
         if isinstance(document, dict) and "results" in document:
             return read_t4(document, choices)
     except LooplabError:
         raise
-    except (KeyError, TypeError, AttributeError, ValueError, OverflowError, RecursionError) as error:
+    except (KeyError, TypeError, AttributeError, ValueError, OverflowError) as error:
         fault = f"an entry lacks {error}" if isinstance(error, KeyError) else error
         raise LooplabError(
             f"It does not follow Kernel Tuner's or T4's format: {fault}. Mend or export it anew."
@@ -113,13 +126,14 @@ def write_csv(record: Record, path: PathLike) -> Path:
     header = [literal(name) if is_reserved(name) else to_cell(name) for name in names]
     extras = any(trial.elapsed or trial.message or trial.status not in ("ok", "error") for trial in record.trials)
     extras = extras or any(trial.predicted is not None for trial in record.trials)
-    writer.writerow([*header, "seconds", *(TRIAL_FIELDS if extras else ())])
+    measures = list(measure_columns(record.trials))
+    writer.writerow([*header, "seconds", *(TRIAL_FIELDS if extras else ()), *(MEASURE + to_cell(m) for m in measures)])
     for trial in record.trials:
         row = [*(to_cell(trial.config[name]) for name in names), _number(trial.seconds)]
         if extras:
             message = trial.message and to_cell(trial.message[:CELL_LIMIT])
             row += [trial.status, message, _number(trial.elapsed), _number(trial.predicted)]
-        writer.writerow(row)
+        writer.writerow([*row, *(_number(trial.measures.get(name)) for name in measures)])
     return write_text(path, text.getvalue())
 
 

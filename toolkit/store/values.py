@@ -70,15 +70,22 @@ def literal(value: Any) -> str:
     return repr(value).replace(";", r"\x3b")  # some spreadsheets start a new cell at any semicolon
 
 
-def knob_value(value: Any) -> Any:
-    """A value from JSON or a DataFrame as a knob value: a list is a tuple, and NaN is None."""
+def knob_value(value: Any, depth: float = math.inf) -> Any:
+    """A value from JSON or a DataFrame as a knob value, nested at most `depth` deep.
+
+    A list is a tuple, a dict is a tuple of its pairs in the order of their keys, and NaN is None.
+    """
     if value is None or isinstance(value, bool | int | float | str):
         return value if value == value else None
+    if isinstance(value, list | tuple | dict) and depth < 1:
+        raise LooplabError("A knob's value is nested too deeply. Flatten it, or raise max_depth= to read it anyway.")
     if isinstance(value, list | tuple):
-        return tuple(map(knob_value, value))
+        return tuple(knob_value(part, depth - 1) for part in value)
+    if isinstance(value, dict):
+        return tuple(sorted((knob_value(pair, depth) for pair in value.items()), key=sort_key))
     if hasattr(value, "tolist"):
-        return knob_value(value.tolist())
-    raise LooplabError(f"{value!r:.60} cannot be a knob's value: use numbers, strings, booleans, tuples or None.")
+        return knob_value(value.tolist(), depth)
+    raise LooplabError(f"{value!r:.60} cannot be a knob's value: use numbers, strings, booleans, lists, dicts or None.")
 
 
 def sort_key(value: Any) -> tuple[int, Any]:

@@ -6,13 +6,15 @@ import dataclasses
 import html
 import os
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from toolkit.core.errors import LooplabError
+from toolkit.core.pareto import pareto_rows
 from toolkit.core.space import Space
-from toolkit.core.task import Trial
+from toolkit.core.task import Trial, measure_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -74,7 +76,7 @@ class Run:
         return self.result.get("source", "")
 
     def to_frame(self) -> pd.DataFrame:
-        """One row a trial: the knobs, then seconds, status, message, elapsed and predicted."""
+        """One row a trial: the knobs, then seconds, status, message, elapsed, predicted and any named measures."""
         import pandas as pd
 
         columns = {name: [trial.config[name] for trial in self.trials] for name in self.space.names}
@@ -82,7 +84,17 @@ class Run:
             if name in columns:
                 columns[f"knob_{name}"] = columns.pop(name)
             columns[name] = [getattr(trial, name) for trial in self.trials]
+        for name, values in measure_columns(self.trials).items():
+            columns[f"measure_{name}" if name in columns else name] = values
         return pd.DataFrame(columns)
+
+    def pareto(self, *measures: str, maximize: str | Sequence[str] = ()) -> pd.DataFrame:
+        """The rows of `to_frame()` that no other trial beats in all of these measures, by default all there are.
+
+        Lower is better, except in the measures that `maximize` names.
+        """
+        higher = [maximize] if isinstance(maximize, str) else maximize
+        return self.to_frame().iloc[pareto_rows(self.trials, measures, higher)]
 
     def _module(self) -> str:
         if self.module is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
@@ -29,6 +30,7 @@ from toolkit.viz.style import (
     figure,
     label_line,
     plain,
+    strokes,
     time_ticks,
     wrapped,
 )
@@ -42,16 +44,17 @@ def convergence(
     by: Literal["trials", "seconds"] = "trials",
     *,
     reference: Mapping[str, float] | None = None,
+    over: Literal["seeds", "tasks"] = "seeds",
     ax: Axes | None = None,
 ) -> Axes:
-    """A run's trials and its best time so far, or a comparison's mean shares with 95% bootstrap bands.
+    """A run's trials and its best time so far, or a comparison's mean shares with 95% bands `over` seeds or tasks.
 
     `reference` adds labelled lines, such as `{"NumPy": 0.002}`; a comparison has one at the optimum by default.
     """
     if by not in ("trials", "seconds"):
         raise LooplabError(f"by must be 'trials' or 'seconds', not {by!r}.")
     ax = ax or figure().axes[0]
-    draw: Any = _comparison if hasattr(source, "by_seed") else _run
+    draw: Any = functools.partial(_comparison, over=over) if hasattr(source, "by_seed") else _run
     draw(ax, source, by, reference)
     if by == "trials":
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
@@ -66,7 +69,7 @@ def _run(ax: Axes, run: Record, by: str, reference: Mapping[str, float] | None) 
     if ok.any():
         ax.plot(spent[ok], seconds[ok], ".", color=colour, alpha=0.3, markeredgewidth=0, rasterized=len(spent) > 5000)
         ax.plot(spent, np.minimum.accumulate(seconds), drawstyle="steps-post", color=colour)
-        label_line(ax, seconds.min(), wrapped(name), colour)
+        label_line(ax, seconds.min(), wrapped(name), colour, x=spent[-1])
     if not ok.all():
         ax.plot(spent[~ok], np.full((~ok).sum(), 0.98), "|", color=RED, transform=ax.get_xaxis_transform())
         ax.set_title(f"{(~ok).sum()} failed", loc="right", color=RED, fontsize=SMALL)
@@ -80,18 +83,22 @@ def _run(ax: Axes, run: Record, by: str, reference: Mapping[str, float] | None) 
     ax.set_xlim(left=0)
 
 
-def _comparison(ax: Axes, race: Comparison, by: Any, reference: Mapping[str, float] | None) -> None:
+def _comparison(ax: Axes, race: Comparison, by: Any, reference: Mapping[str, float] | None, over: Any) -> None:
     end = race.extent(by)
+    if by == "seconds" and not race.settings["seconds"]:  # later, a searcher whose trials were quick has stopped
+        end = min(curve.length(by) for curve in race.curves)
     grid = np.linspace(end / 400, end, 400)
     grid = np.unique(np.ceil(grid)) if by == "trials" else grid
-    floor = math.inf
-    for (name, rows), colour in zip(race.by_seed(grid, by).items(), colours(race.searchers).values(), strict=True):
-        mean, low, high = mean_interval(rows)
-        ax.fill_between(grid, low, high, color=colour, alpha=0.15, linewidth=0)
-        ax.plot(grid, mean, color=colour)
+    floor, styles = math.inf, strokes(race.searchers)
+    for name, rows in race.samples(grid, by, over).items():
+        (mean, low, high), style = mean_interval(rows), styles[name]
+        if race.quantity == "share":
+            low, high = np.clip([low, high], 0, 1)
+        ax.fill_between(grid, low, high, color=style["color"], alpha=min(0.15, 0.6 / len(styles)), linewidth=0)
+        ax.plot(grid, mean, **style)
         if math.isfinite(mean[-1]):
-            label_line(ax, mean[-1], wrapped(name), colour)
-        floor = min(floor, np.fmin(low, mean)[len(grid) // 20])
+            label_line(ax, mean[-1], wrapped(name), style["color"], marker=style["marker"])
+        floor = min(floor, np.fmin(low, mean)[len(grid) // 20], mean[-1])
     if reference is None and race.quantity == "share":
         reference = {"Optimum" if race.replayed else "Best known": 1.0}
     draw_references(ax, reference or {})

@@ -39,7 +39,7 @@ def race(
         if np.isfinite(best).any():
             marker = "o" if name == YOU or len(best) == 1 else ""
             ax.plot(np.arange(1, len(best) + 1), best, drawstyle="steps-post", color=colour, marker=marker, ms=4)
-            label_line(ax, best[-1], wrapped(name), colour)
+            label_line(ax, best[-1], wrapped(name), colour, x=len(best))
             lowest.append(best[-1])
     timed = min(lowest, default=0) > 0
     ax.set(xlabel="Trials", ylabel="Best time so far" if timed else "Best cost", yscale="log" if timed else "linear")

@@ -15,6 +15,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.text import Annotation, Text
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator
 from matplotlib.transforms import Affine2D, Transform
@@ -30,9 +31,16 @@ SEARCHERS = {"guided": BLUE, "genetic": GREEN, "annealing": ORANGE, "random": GR
 SEARCHERS |= {"cold": BLUE, "warm": RED, "fine-tuned": RED, "zero-shot": SKY, "reuse": SKY}  # ways to start one
 WIDTH, HEIGHT = 4.8, 3.0  # inches; at a paper's column width, text of 10 points becomes 7
 SMALL = 9
+TRUE_TYPE: Any = {"pdf.fonttype": 42, "ps.fonttype": 42}  # publishers refuse matplotlib's default, Type 3
+DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
+MARKERS = "os^DvPX*<>ph"
 
 
 class _Figure(Figure):
+    def savefig(self, *args: Any, **options: Any) -> None:
+        with matplotlib.rc_context(TRUE_TYPE):
+            super().savefig(*args, **options)
+
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
         picture = io.BytesIO()
         self.savefig(picture, format="png", dpi=160, metadata={"Software": None})
@@ -79,7 +87,7 @@ def save_figure(drawn: Any, name: str) -> Figure:
         try:
             Path(folder).mkdir(parents=True, exist_ok=True)
             whole.savefig(Path(folder, f"{name}.png"), dpi=200, metadata={"Software": None})
-            with matplotlib.rc_context({"pdf.fonttype": 42}):  # publishers refuse the default fonts
+            with matplotlib.rc_context(TRUE_TYPE):  # for a figure that pyplot made
                 whole.savefig(Path(folder, f"{name}.pdf"), metadata=undated)
         except OSError as error:
             raise LooplabError(f"The figure cannot be saved: {error}. Set LOOPLAB_FIGURES to another folder.") from None
@@ -95,6 +103,17 @@ def colours(names: Iterable[str]) -> dict[str, str]:
         wishes = [SEARCHERS.get(_family(name), OTHERS[start]), *OTHERS[start:], *OTHERS[:start]]
         chosen[name] = next((wish for wish in wishes if wish not in chosen.values()), wishes[0])
     return {name: chosen[name] for name in listed}
+
+
+def strokes(names: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """Options of `plot` for each name's line: its colour, and a dash and a marker that tell it apart in grey print."""
+    inks = colours(names)
+    return {
+        name: {"color": ink, "linestyle": DASHES[i % len(DASHES)], "marker": MARKERS[i % len(MARKERS)]}
+        | {"markersize": 4.5, "markeredgewidth": 0.4, "markeredgecolor": "white", "linewidth": 1.3}
+        | {"markevery": (0.05 + 0.2 * i / len(inks), 0.2)}  # staggered, so that lines that coincide show both
+        for i, (name, ink) in enumerate(inks.items())
+    }
 
 
 def _family(name: str) -> str:
@@ -124,22 +143,36 @@ def time_ticks(axis: Any, low: float, high: float) -> None:
 
 
 def wrapped(name: str) -> str:
-    return textwrap.fill(name, 22, max_lines=2, placeholder="...")
+    return textwrap.fill(name, 24, max_lines=2, placeholder="...")
 
 
-def label_line(ax: Axes, y: float, text: str, colour: str = INK) -> None:
-    """Name a line to the right of the axes, as near to its last value `y` as the other names allow."""
-    ax.add_artist(_EndLabel(y, plain(text), colour))
+def label_line(ax: Axes, y: float, text: str, colour: str = INK, *, x: float | None = None, marker: str = "") -> None:
+    """Name a line to the right of the axes, as near to its last value `y` as the other names allow.
+
+    A thin leader joins the name to the line's end, which is at `x` or else at the right edge, and shows its `marker`.
+    """
+    ax.add_artist(_EndLabel(x, y, plain(text), colour, marker))
 
 
 class _EndLabel(Annotation):
     """Finds its place each time it is drawn, when the limits, the layout and the other labels are known."""
 
-    def __init__(self, level: float, text: str, colour: str) -> None:
+    def __init__(self, end: float | None, level: float, text: str, colour: str, marker: str) -> None:
         # One pixel off the place, because layout passes over a text at (0, 0) on a logarithmic axis.
         super().__init__(text, (1, 1), xycoords=self._place, annotation_clip=False)
-        self.level = level
+        self.end, self.level, self.marker = end, level, marker
         self.set(color=colour, fontsize=SMALL, verticalalignment="center", clip_on=False)
+
+    def draw(self, renderer: Any) -> None:
+        super().draw(renderer)
+        ax = self.axes
+        assert isinstance(ax, Axes)
+        x, y = ax.transData.transform((ax.get_xlim()[1] if self.end is None else self.end, self.level))
+        y, (left, height) = np.clip(y, ax.bbox.y0, ax.bbox.y1), self._place(renderer).transform((1, 1))
+        path = [x, ax.bbox.x1, left - renderer.points_to_pixels(5)], [y, y, height]
+        leader = Line2D(*path, lw=0.5, color=self.get_color(), marker=self.marker, markevery=[2], ms=4.5, mew=0)
+        leader.set_figure(ax.figure)
+        leader.draw(renderer)
 
     def _place(self, renderer: Any) -> Transform:
         from scipy.optimize import isotonic_regression
@@ -156,4 +189,4 @@ class _EndLabel(Annotation):
         # With each label's room taken out, "no overlap" means "not decreasing": the nearest such places are a fit.
         places = np.clip(isotonic_regression(wanted[order] - stacked).x, ax.bbox.y0, ax.bbox.y1 - stacked[-1]) + stacked
         own = order.tolist().index(labels.index(self))
-        return Affine2D().translate(ax.bbox.x1 + renderer.points_to_pixels(4), places[own] - 1)
+        return Affine2D().translate(ax.bbox.x1 + renderer.points_to_pixels(16), places[own] - 1)
