@@ -37,11 +37,12 @@ def kernel_of(body, parameters="x", **options):
         "for i in range(len(x)):\n    x[i] = x[i] // 0.3 + x[i] % -0.7",
         "s = 0.0\nfor i, (a, b) in enumerate(zip(x, x[3:])):\n    s += i * a * b\nreturn s",
         "s = 0.0\nfor (i, j), v in np.ndenumerate(x.reshape(6, 8)):\n    s += i * v - j\nreturn s",
+        "s = 0.0\nfor at, v in np.ndenumerate(x.reshape(6, 8)):\n    s += at[0] * v - at[1]\nreturn s",
         "for i in range(6):\n    for j in range(8):\n        x[i * 8 + j] += j",
         "s, at = np.inf, -1\nfor i in range(len(x)):\n    if x[i] // 1 < s:\n        s, at = x[i] // 1, i\nreturn at",
         "z = x + 1j\nfor i in range(len(x)):\n    z[i] = z[i] / (z[i].conjugate() + 2) * abs(z[i])\nreturn z",
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_everyday_forms(body):
     assert assert_schedules_agree(kernel_of(body), [rng.uniform(-3, 3, 48)], 2).program.sites

@@ -12,6 +12,7 @@ import numba
 
 from toolkit.loops.analysis.guards import fault, fitting
 from toolkit.loops.reading.building import Rules
+from toolkit.loops.reading.dynamic import Widened, is_pythons, observed_type
 from toolkit.loops.reading.inference import bound_names, key_of
 from toolkit.loops.reading.liveness import read_in
 from toolkit.loops.reading.observe import ObservedSizes, Visits, sizes_in
@@ -147,11 +148,13 @@ class Finder:
 
     def attempt(self, nodes: Sequence[ast.stmt]) -> tuple[Reader, Body] | Refusal:
         key = (*map(key_of, nodes), self.form.blas and any(word in ast.unparse(nodes) for word in PRODUCTS))  # type: ignore[arg-type]
-        if key not in self.readings:
+        while key not in self.readings:
             names, rules = Names(self.names.taken), dataclasses.replace(self.rules, blas=self.form.blas)
             reader = Reader(self.function, names, rules, self.visits.get(key_of(nodes[0]), Visits()), self.numba)
             try:
                 self.readings[key] = reader, reader.read(nodes)
+            except Widened:
+                continue
             except Refusal as refusal:
                 self.readings[key] = refusal
         return self.readings[key]
@@ -215,6 +218,8 @@ class Finder:
             or set(bound_names(node.target)) & (read_in(node) | self.function.liveness.after[node])
         ):
             return None
+        if self.rules.numpy and not self.keeps_types(node):
+            return None
         for times in (1, 2):
             try:
                 site = self.site(node.body * times, around)
@@ -229,10 +234,19 @@ class Finder:
                 )
                 if read_in(node.iter) & set(bound_names(node)) or not sweeping.slabs(site, count, steps, site.names):
                     return None
-                site.nodes, site.results, total = [node], {}, f"len({ast.unparse(node.iter)})"
+                site.nodes, total = [node], f"len({ast.unparse(node.iter)})"
                 site.prelude = site.prelude | {count: f"{total} // {times}"}
                 site.leftover = [copy.copy(node)] * (times - 1)
                 for last in site.leftover:
                     vars(last).update(iter=ast.parse(f"range({total} % 2)", mode="eval").body, key=0)
                 return site
         return None
+
+    def keeps_types(self, loop: ast.For) -> bool:
+        """Whether a loop's body was read with the types at the loop's start, which are those that a call tests."""
+        visits = [self.visits.get(key_of(node), Visits()).variables for node in (loop, loop.body[0])]
+        names = self.function.liveness.at[loop] & read_in(loop)
+        found = [
+            {n: (observed_type(v), is_pythons(v)) for n, v in own[-1].items() if n in names} for own in visits if own
+        ]
+        return len(found) == 2 and found[0] == found[1]

@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numba
-import numpy as np
 
 from toolkit.core.errors import LooplabError
 from toolkit.loops.analysis.guards import fault
@@ -18,20 +17,18 @@ from toolkit.loops.finding import Finder
 from toolkit.loops.loading import load_module
 from toolkit.loops.reading.building import Rules, seen_inputs
 from toolkit.loops.reading.capture import Source, without_knobs
+from toolkit.loops.reading.dynamic import observed_types
 from toolkit.loops.reading.frozen import refuse_changed
 from toolkit.loops.reading.inference import (
     Types,
     infer,
     key_of,
-    local_names,
     short_error,
-    targets,
-    uses,
     variable_types,
 )
 from toolkit.loops.reading.inlining import NO_FASTMATH
 from toolkit.loops.reading.liveness import Liveness
-from toolkit.loops.reading.observe import Seen, Visits, observe
+from toolkit.loops.reading.observe import Visits, observe
 from toolkit.loops.reading.preparing import prepared
 from toolkit.loops.reading.scopes import Function
 from toolkit.loops.rewrites.passes import FORMS
@@ -131,7 +128,7 @@ class Program:
             reason = "one of your knobs has values of several types; give them one"
         else:
             try:
-                return variable_types(self.tree, self.namespace, argument_types, **options)
+                return variable_types(self.tree, Liveness(self.tree).after, self.namespace, argument_types, **options)
             except Exception:  # the probes can get in the way of a constant that numba needs
                 reason = "the types of its variables could not be learned"
         self.prepared = copy.deepcopy(self.source.tree)
@@ -238,29 +235,3 @@ class Program:
 def signature(sites: Sequence[Site]) -> list[Any]:
     """Equal for forms that differ in their names only."""
     return [(s.pattern, s.extents, s.operations, s.calls) for site in sites for s in site.summaries]
-
-
-def observed_types(tree: ast.FunctionDef, visits: Mapping[int, Visits]) -> tuple[Types, frozenset[int]]:
-    """The types that the variables had in Python, and the keys of those that held its own numbers."""
-
-    def type_of(value: Any) -> Any:
-        if isinstance(value, Seen):
-            return numba.types.Array(numba.from_dtype(value.dtype), len(value.shape), value.layout)
-        return (
-            numba.types.Tuple.from_types(list(map(type_of, value))) if isinstance(value, tuple) else numba.typeof(value)
-        )
-
-    def is_weak(value: Any) -> bool:
-        return all(map(is_weak, value)) if isinstance(value, tuple) else not isinstance(value, np.generic | Seen)
-
-    types, weak, local = Types(), set(), local_names(tree)
-    for statement in (node for node in ast.walk(tree) if isinstance(node, ast.stmt)):
-        for key, names in ((key_of(statement), uses(statement)), (-key_of(statement), targets(statement))):
-            variables = visits[key].variables[-1] if key in visits and visits[key].variables else {}
-            for name in (name for name in names if name.id in local):
-                try:
-                    types[key_of(name)] = type_of(variables[name.id])
-                    weak |= {key_of(name)} if is_weak(variables[name.id]) else set()
-                except Exception:  # it was not reached, or numba has no type for it
-                    types[key_of(name)] = numba.types.pyobject
-    return types, frozenset(weak)

@@ -13,7 +13,8 @@ import cloudpickle
 
 from toolkit.core.errors import LooplabError
 from toolkit.loops.finding import is_prange
-from toolkit.loops.program import Program, observed_types
+from toolkit.loops.program import Program
+from toolkit.loops.reading.dynamic import observed_types
 from toolkit.loops.reading.inference import key_of
 from toolkit.loops.reading.liveness import read_in
 from toolkit.loops.runtime.values import KINDS
@@ -59,7 +60,7 @@ def suits_python(program: Program) -> bool:
     if read_in(program.tree) & source.helpers.keys() or names_random(ast.parse(source.text)):
         return False
     types = program.variable_types if isinstance(program.variable_types, dict) else {}
-    kinds = {tuple(str(getattr(one, "dtype", one)) for one in (seen.get(key), own)) for key, own in types.items()}
+    kinds = {tuple(str(getattr(one, "dtype", one)) for one in (own, types.get(key))) for key, own in seen.items()}
     alike = all(a == b and a in WIDE for a, b in kinds if b in KINDS or b in WIDE)
     return alike and sum(visits.calls for visits in program.visits.values()) <= PYTHON_STEPS
 

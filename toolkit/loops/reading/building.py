@@ -29,6 +29,7 @@ from toolkit.loops.tree import (
     Statement,
     Store,
     Var,
+    accesses,
     cast,
     extremes,
     plus,
@@ -49,6 +50,7 @@ class Rules:
     raises: bool = False  # a division by zero raises
     checks: bool = False  # the same, in a helper that is read all the same: such a call falls back
     blas: bool = False  # products of matrices are left to the BLAS
+    pythons: bool = False  # the numbers are Python's own, in a function that follows NumPy's rules
 
 
 class Builder:
@@ -71,6 +73,7 @@ class Builder:
         self.loops: list[Loop] = []
         self.out: list[Statement] = []
         self.weak: set[Scalar] = set()  # Python's own numbers, which NumPy gives the type of the array beside them
+        self.totals: set[Scalar] = set()  # those of them that the outermost loop hands from step to step
         self.failed = Var("bool", "")
         self.line, self.in_rows = 0, names.runtime("in_rows")
         self.works = False  # whether it computes with whole arrays
@@ -258,7 +261,7 @@ class Builder:
         if isinstance(value, list):
             return list(map(self.kept, value))
         if isinstance(value, Array):
-            return value if value.base else self.materialised(value, "temporary")
+            return value if value.base and not value.mask else self.materialised(value, "temporary")
         return self.copied(value) if isinstance(value, Scalar) and not isinstance(value, Affine | Const) else value
 
     def shared(self, value: Any) -> Any:
@@ -286,13 +289,21 @@ class Builder:
             return array
         return replace(array, shape=lengths, at=lambda indices: array.at(indices[::-1]), text=f"{name}.T", layout="F")
 
-    def materialised(self, value: Array, name: str, layout: str | None = None) -> Array:
+    def materialised(self, value: Array, name: str) -> Array:
         """A new array that holds these values."""
-        if value.mask:
-            return replace(self.materialised(replace(value, mask=None), name), base="", mask=self.fixed(value.mask))
-        array = self.allocated(name, value.kind, value.shape, layout or value.layout)
+        array = self.stored_where(value, value.mask, name)
+        return replace(array, base="", mask=self.fixed(value.mask)) if value.mask else array
+
+    def stored_where(self, value: Array, mask: Array | None, name: str) -> Array:
+        """Cells that the mask leaves out are computed too, where that is known to do no harm."""
+        array = self.allocated(name, value.kind, value.shape, value.layout)
         with self.over(array.shape) as indices:
-            self.put(array.at(indices), value.cell(indices))
+            with self.block() as cell:
+                self.put(array.at(indices), value.cell(indices))
+            harmless = all(isinstance(s, Assign | Store) and getattr(s, "name", "-") != self.failed.name for s in cell)
+            if mask and not (harmless and all(access.affine for access in accesses(tuple(cell)))):
+                cell = [If(mask.cell(indices), cell, [], self.line)]  # type: ignore[arg-type]
+            self.out += cell
         return array
 
     def fixed(self, mask: Array) -> Array:

@@ -35,7 +35,7 @@ NOT_OUTSIDE = object()
 
 class ExpressionReader(Builder, ABC):
     scope: Scope
-    statement_count, changes = 0, 0  # of the statements read so far; and of those that may have changed a mask
+    moment, changes = 0, 0  # the statements and stores that were read so far; and those that may have changed a mask
 
     @abstractmethod
     def variable_named(self, name: str, seen: Any) -> Any:
@@ -85,10 +85,10 @@ class ExpressionReader(Builder, ABC):
         weak = key_of(node) in scope.function.weak
         if node.id in scope.bindings:
             bound = scope.bindings[node.id]
-            if isinstance(bound, Affine) and isinstance(seen, types.Integer):
-                return self.marked(held_as(bound, kind_of(seen)), weak)
-            same = not isinstance(seen, types.Number | types.Boolean) or self.rules.numpy
-            return bound if same else converted(bound, kind_of(seen))
+            if self.rules.numpy or not isinstance(seen, types.Number | types.Boolean):
+                return bound
+            whole_number = isinstance(bound, Affine) and isinstance(seen, types.Integer)
+            return (held_as if whole_number else converted)(bound, kind_of(seen))
         if seen is None:
             raise Unsupported(f"the type of {node.id} is not known")
         if node.id not in scope.assignments:
@@ -96,9 +96,11 @@ class ExpressionReader(Builder, ABC):
         if isinstance(seen, types.Array):
             raise Unsupported(f"the array {node.id} is exchanged for another inside the loop")
         variable = self.variable_named(node.id, seen)
+        if self.rules.numpy:
+            return variable
         if isinstance(variable, list):
             return [converted(member, kind_of(own)) for member, own in zip(variable, seen, strict=True)]
-        return self.marked(converted(variable, kind_of(seen)), weak)
+        return converted(variable, kind_of(seen))
 
     def constant(self, value: Any, node: ast.expr) -> Any:
         if isinstance(value, np.ndarray):
@@ -187,12 +189,12 @@ class ExpressionReader(Builder, ABC):
         return applied(self, COMPARISONS[type(op)], self.operands([left, right]))
 
     def index(self, node: ast.expr) -> Any:
-        """Two masks select the same cells if they have the same text. That of one written out holds for a statement."""
+        """Two masks select the same cells if they have the same text. That of one written out lasts until a store."""
         value = self.value(node)
         if not isinstance(value, Array) or value.kind != "bool":
             return value
         named = value.text and f"{value.text} after {self.changes}"
-        return replace(value, text=named or f"{ast.unparse(node)} in {self.statement_count}")
+        return replace(value, text=named or f"{ast.unparse(node)} in {self.moment}")
 
     def item(self, owner: Any, index: Any) -> Any:
         if isinstance(owner, Array):

@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 
 from toolkit.loops.runtime.internals import infer_types
 
-Types = dict[int, Any]  # by the key of a name
+Types = dict[Any, Any]  # by the key of a name; for what a loop leaves in a variable, by the loop's key and the name
 PROBE = "_looplab_probe"
 KEYS = itertools.count(1)
 
@@ -69,9 +69,17 @@ def local_names(tree: ast.FunctionDef) -> set[str]:
 
 
 def variable_types(
-    tree: ast.FunctionDef, scope: Mapping[str, Any], argument_types: Sequence[Any], **options: Any
+    tree: ast.FunctionDef,
+    after: Mapping[ast.stmt, set[str]],
+    scope: Mapping[str, Any],
+    argument_types: Sequence[Any],
+    **options: Any,
 ) -> Types:
-    """The type of each local variable where it is read or assigned. There is none in code that numba drops as dead."""
+    """The type of each local variable where it is read or assigned, and of those that are live `after` a loop which
+    assigns them. There is none in code that numba drops as dead.
+    """
+    loops = [node for node in ast.walk(tree) if isinstance(node, ast.For)]
+    left = {key_of(loop): sorted(after.get(loop, set()) & set(bound_names(loop))) for loop in loops}
     local, labels, found = local_names(tree), list[list[ast.Name]](), Types()
 
     @intrinsic(prefer_literal=True)
@@ -94,7 +102,10 @@ def variable_types(
             if isinstance(node, ast.While):
                 node.body[:0] = probed(uses(node))
                 return node
-            return [*probed(uses(node)), node, *probed(targets(node))]
+            results = [ast.Name(name) for name in left.get(key_of(node), ())]
+            for result in results:
+                vars(result)["key"] = key_of(node), result.id
+            return [*probed(uses(node)), node, *probed(targets(node) + results)]
 
     marked = copy.deepcopy(tree)
     Probing().generic_visit(marked)

@@ -51,7 +51,12 @@ def inline(reader: StatementReader, node: ast.Call, stores: bool) -> Any:
     if helper.name in reader.calling or nodes is None or reader.rules.numpy:
         raise Unsupported(f"{helper.name} cannot be inlined: it is recursive, or has other rules than its caller")
     parameters = [parameter.arg for parameter in helper.tree.args.posonlyargs + helper.tree.args.args]
-    values = {name: reader.kept(reader.value(argument)) for name, argument in nodes.items()}
+
+    def passed(argument: ast.expr) -> Any:
+        value = reader.value(argument)
+        return value if isinstance(value, Array) and value.base else reader.kept(value)  # a selection needs no copy
+
+    values = {name: passed(argument) for name, argument in nodes.items()}
     arguments = [values[name] for name in parameters]
     if not hasattr(helper.compiled, "ufunc"):
         return read_helper(reader, helper, arguments, stores)
@@ -102,7 +107,7 @@ def type_of(value: Any) -> Any:
 def typed(helper: Helper, given: tuple[Any, ...]) -> tuple[ast.FunctionDef, Function]:
     tree, forced = keyed(helper.tree), getattr(helper.compiled, "locals", {})
     try:
-        seen = variable_types(tree, helper.namespace, given, locals=forced)
+        seen = variable_types(tree, {}, helper.namespace, given, locals=forced)
     except Exception:
         raise Unsupported(f"{helper.name} cannot be inlined for these arguments") from None
     return tree, Function(seen, Liveness(tree), helper.namespace, helper.helpers, forced)

@@ -15,7 +15,17 @@ from numba import types
 from toolkit.loops.reading import complexes
 from toolkit.loops.reading import scalars as build
 from toolkit.loops.reading.building import Builder
-from toolkit.loops.reading.scalars import FUNCTIONS, OPERATORS, PARTS, Unsupported, is_float, kind_of, overload
+from toolkit.loops.reading.integers import keep_in_range
+from toolkit.loops.reading.scalars import (
+    FUNCTIONS,
+    OPERATORS,
+    PARTS,
+    Unsupported,
+    as_index,
+    is_float,
+    kind_of,
+    overload,
+)
 from toolkit.loops.reading.values import Array, Complex, Indices, Scalar, converted
 from toolkit.loops.runtime.linking import numba_type
 from toolkit.loops.tree import Affine, Const, Expr, Op, cast
@@ -168,12 +178,16 @@ def check_divisor(on: Builder, divisor: Scalar, function: Any) -> None:
 
 
 def hoisted(on: Builder, expr: Expr) -> Expr:
-    """Integer arithmetic on what the site does not change is done before it, which keeps indices affine."""
+    """Integer arithmetic on what the site does not change is done before it, which keeps indices affine.
+
+    It must not raise there, as the function may never come to it.
+    """
     if not isinstance(expr, Op) or expr.kind != "int64" or expr.op not in ("*", "//", "%", "min", "max"):
         return expr
     a, b = expr.operands
     if on.is_invariant(a) and on.is_invariant(b):
-        return on.given(f"{expr.op}({a}, {b})" if expr.op.isalpha() else f"({a}) {expr.op} ({b})", types.int64)
+        unused = " or 1" * (on.rules.pythons and expr.op in ("//", "%") and not getattr(b, "constant", None))
+        return on.given(f"{expr.op}({a}, {b})" if expr.op.isalpha() else f"({a}) {expr.op} ({b}{unused})", types.int64)
     if expr.op == "%" and isinstance(a, Affine) and isinstance(b, Affine) and on.is_invariant(b) and on.runs:
         margins = [a + b, b * 2 - 1 - a]  # within one turn, no division is needed
         if on.likely(*margins) and all(on.numbers(on.lowest(margin)) for margin in margins) and b.terms:
@@ -287,7 +301,7 @@ def as_python_does(on: Builder, function: Any, values: Sequence[Any]) -> Scalar:
             raise Unsupported(f"{function.__name__} gives either of two types here; use np.{function.__name__}imum")
     if getattr(function, "__module__", "") == "math":
         values = [converted(value, "float64") if value.kind == "float32" else value for value in values]
-    rules, on.rules = on.rules, type(on.rules)(on.rules.flags)
+    rules, on.rules = on.rules, type(on.rules)(on.rules.flags, pythons=True)
     try:
         result = on_numbers(on, function, values)
     finally:
@@ -295,6 +309,9 @@ def as_python_does(on: Builder, function: Any, values: Sequence[Any]) -> Scalar:
     numpys = isinstance(function, type) and issubclass(function, np.generic)
     if numpys or (function in (min, max, np.real, np.imag) and not all(map(on.is_weak, values))):
         return strong(on, result)
+    if "int" in result.kind and isinstance(result, Expr):
+        keep_in_range(on, function, values)
+        result = as_index(result)
     result = result if isinstance(result, Affine | Complex) else Op(result.kind, "own", (result,))
     on.weak.add(result)
     return result

@@ -9,16 +9,16 @@ from __future__ import annotations
 import ast
 import copy
 from collections.abc import Mapping
-from types import ModuleType
 from typing import Any
 
 from toolkit.loops.reading.inference import bound_names, keyed, local_names
 from toolkit.loops.reading.liveness import read_in
 from toolkit.loops.reading.numpy_functions import is_product, is_readable
+from toolkit.loops.reading.purity import DEEPEST, Purity
 from toolkit.loops.tree import Names
 
 BRANCHING = (ast.IfExp, ast.BoolOp, ast.Lambda, ast.ListComp, ast.GeneratorExp, ast.NamedExpr, ast.Starred, ast.Yield)
-LONGEST_HELPER, DEEPEST = 120, 4
+LONGEST_HELPER = 120
 
 
 def prepared(
@@ -42,7 +42,7 @@ class Preparing:
     def __init__(
         self, helpers: Mapping[str, ast.FunctionDef], namespace: Mapping[str, Any], names: Names, local: set[str]
     ) -> None:
-        self.helpers, self.namespace, self.names, self.local = helpers, namespace, names, local
+        self.helpers, self.names, self.local, self.purity = helpers, names, local, Purity(helpers, namespace, local)
 
     def block(self, body: list[ast.stmt], whole: bool, depth: int) -> list[ast.stmt]:
         """`whole` is false inside a loop that runs over elements or rows."""
@@ -77,37 +77,22 @@ class Preparing:
         stored = isinstance(node, ast.AugAssign) or isinstance(getattr(node, "targets", [None])[0], ast.Subscript)
         return self.apart(value, out, depth, node, named=isinstance(node, ast.Return), alone=not stored)
 
-    def called(self, node: ast.expr) -> Any:
-        if isinstance(node, ast.Name):
-            return None if node.id in self.local else self.namespace.get(node.id)
-        owner = self.called(node.value) if isinstance(node, ast.Attribute) else None
-        return getattr(owner, getattr(node, "attr", ""), None) if isinstance(owner, ModuleType) else None
-
     def calls_numpy(self, node: ast.expr) -> bool:
         return any(isinstance(part, ast.Call) and isinstance(part.func, ast.Attribute) for part in ast.walk(node))
 
-    def is_plain(self, value: ast.expr) -> bool:
-        """Whether its parts are always evaluated, and in an order that does not matter."""
-        calls = [part for part in ast.walk(value) if isinstance(part, ast.Call)]
-        chained = any(isinstance(part, ast.Compare) and len(part.ops) > 1 for part in ast.walk(value))
-        own = [c for c in calls if c is not value and isinstance(c.func, ast.Name) and self.may_write(c.func.id)]
-        return not (own or chained or any(isinstance(part, BRANCHING) for part in ast.walk(value)))
+    def is_plain(self, value: ast.expr, last: bool = True) -> bool:
+        """Whether its parts are always evaluated, and in an order that does not matter.
 
-    def may_write(self, name: str, depth: int = 0) -> bool:
-        if name not in self.helpers or depth > DEEPEST:
-            module = getattr(self.namespace.get(name), "__module__", None) or ""
-            return name in self.local or (name in self.namespace and not module.startswith(("numpy", "math")))
-        helper = self.helpers[name]
-        made = {n.targets[0].id for n in ast.walk(helper) if is_allocation(n)}  # type: ignore[attr-defined]
-        targets = [n.value for n in ast.walk(helper) if isinstance(n, ast.Subscript) and isinstance(n.ctx, ast.Store)]
-        updated = {n.target.id for n in ast.walk(helper) if isinstance(n, ast.AugAssign) and hasattr(n.target, "id")}
-        calls = [n.func.id for n in ast.walk(helper) if isinstance(n, ast.Call) and isinstance(n.func, ast.Name)]
-        return (
-            any(getattr(target, "id", "") not in made for target in targets)
-            or any(parameter.arg in updated for parameter in helper.args.args)
-            or "random" in ast.unparse(helper)
-            or any(self.may_write(inner, depth + 1) for inner in calls)
-        )
+        If it is a call, and the `last` thing that its statement evaluates, that call may have effects.
+        """
+        calls = [part for part in ast.walk(value) if isinstance(part, ast.Call) and not (last and part is value)]
+        chained = any(isinstance(part, ast.Compare) and len(part.ops) > 1 for part in ast.walk(value))
+        if chained or any(isinstance(part, BRANCHING) for part in ast.walk(value)):
+            return False
+        # Random draws keep their order among themselves, unless one stands where calls are not taken out.
+        inner = [getattr(p, "slice", p) for p in ast.walk(value) if isinstance(p, ast.Subscript | ast.keyword)]
+        staying = {part for root in inner for part in ast.walk(root)}
+        return all(self.purity.is_pure(c) or (self.purity.draws(c) and c not in staying) for c in calls)
 
     def apart(
         self, value: ast.expr, out: list[ast.stmt], depth: int, at: ast.stmt, named: bool = False, alone: bool = True
@@ -134,7 +119,7 @@ class Preparing:
                     setattr(node, field, visit(old, False))
                 elif isinstance(old, list) and field in ("args", "elts", "comparators"):
                     setattr(node, field, [visit(part, False) for part in old])
-            function = self.called(node.func) if isinstance(node, ast.Call) else None
+            function = self.purity.called(node.func) if isinstance(node, ast.Call) else None
             if isinstance(node, ast.Call) and (result := self.spliced(node, out, depth, at)):
                 return result
             if not is_product(node, function) and (not isinstance(node, ast.Call) or is_readable(node, function)):
@@ -147,7 +132,7 @@ class Preparing:
                 node.args = [a if is_sizes(a) else name_of(a, "operand") for a in node.args]
             return node if top else name_of(node, "product" if is_product(node, function) else "returned")
 
-        if not self.is_plain(value):
+        if not self.is_plain(value, not (isinstance(at, ast.AugAssign) and isinstance(at.target, ast.Subscript))):
             return value
         left = visit(value, alone)
         return name_of(left, "result") if named else left
@@ -188,12 +173,6 @@ class Preparing:
             ast.copy_location(node, at)
         out += self.block(body, True, depth + 1)
         return value
-
-
-def is_allocation(node: ast.AST) -> bool:
-    plain = isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name) and isinstance(node.value, ast.Call)
-    stem = getattr(node.value.func, "attr", "").partition("_")[0] if plain else ""  # type: ignore[attr-defined]
-    return stem in ("empty", "zeros", "ones", "full", "copy")
 
 
 def is_sizes(node: ast.expr) -> bool:

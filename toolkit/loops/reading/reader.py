@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from numba import types
+
 from toolkit.loops.reading.building import Rules
+from toolkit.loops.reading.dynamic import as_entered, is_pythons, observed_type
 from toolkit.loops.reading.inference import key_of
+from toolkit.loops.reading.integers import ROOM
 from toolkit.loops.reading.observe import Visits
-from toolkit.loops.reading.scalars import Unsupported
-from toolkit.loops.reading.scopes import Function, Scope
+from toolkit.loops.reading.scalars import Unsupported, kind_of
+from toolkit.loops.reading.scopes import Function, Held, Scope
 from toolkit.loops.reading.statements import StatementReader, sealed
-from toolkit.loops.reading.values import Array, Complex, flattened
+from toolkit.loops.reading.values import Array, Complex, Scalar, converted, flattened
 from toolkit.loops.rewrites.cleaning import needed
 from toolkit.loops.runtime.linking import numba_type
 from toolkit.loops.tree import (
@@ -53,7 +57,7 @@ class Result:
     text: str
     needs: frozenset[str]
     key: int  # of the name where it was last assigned
-    weak: bool = False
+    kind: str = ""  # under NumPy's rules, that of one of NumPy's own numbers
 
 
 class Reader(StatementReader):
@@ -69,8 +73,15 @@ class Reader(StatementReader):
 
     def read(self, nodes: Sequence[ast.stmt]) -> Body:
         self.own_names = len(nodes) == 1
+        if self.rules.numpy and not self.visits.variables:
+            raise Unread(
+                nodes[0].lineno, "the example arguments did not reach it, so its types are not known", nodes[0]
+            )
         for node in nodes:
-            self.scope, self.line, self.works = Scope(node, self.function, dict(self.meanings)), node.lineno, False
+            function = self.function
+            if self.rules.numpy:
+                function = as_entered(function, node, self.visits.variables[-1], self.meanings)
+            self.scope, self.line, self.works = Scope(node, function, dict(self.meanings)), node.lineno, False
             self.keys |= {n.id: key_of(n) for n in ast.walk(node) if isinstance(n, ast.Name) and self.scope.type_of(n)}
             self.keys |= {
                 n.id: key_of(n) for t in getattr(node, "targets", ()) for n in ast.walk(t) if isinstance(n, ast.Name)
@@ -112,10 +123,14 @@ class Reader(StatementReader):
         steps = loop.body if isinstance(loop, Loop) and not loop.going else ()
         early = exposed(body) | exposed((*steps, *read_later))
         for name, variable in scope.variables.items():
+            if self.rules.numpy and name in scope.arrays:
+                raise Unsupported(f"{name} is an array in one place and a number in another; use two names")
             if not any(part.name in early for part in flattened(variable)):
                 continue
             if name not in liveness.at[node]:
                 raise Unsupported(f"{name} may be read before it is assigned")
+            if self.rules.numpy:
+                self.admit_incoming(name, before)
             if isinstance(variable, Var) and variable.name == name:
                 self.inputs[name], self.sights[name] = variable.kind, operator.itemgetter(name)
             else:
@@ -127,6 +142,21 @@ class Reader(StatementReader):
         self.meanings |= {name: scope.variables[name] for name in later & handed}
         if later - handed:
             self.last_values(node, loop, later - handed)
+        for name in later & scope.variables.keys():
+            left = self.function.types.get((key_of(node), name))
+            if isinstance(left, types.Number | types.Boolean):
+                self.meanings[name] = converted(self.meanings[name], kind_of(left))
+
+    def admit_incoming(self, name: str, before: Mapping[str, Any]) -> None:
+        """Under NumPy's rules, a variable must also hold what it had before the loop."""
+        if name in before:
+            return self.admit(name, Held(self.common(name, [before[name]]), self.is_weak(before[name])))
+        if name not in (entry := self.visits.variables[-1]):
+            raise Unsupported(f"{name} may be read before it is assigned")
+        self.admit(name, Held(kind_of(observed_type(entry[name])), is_pythons(entry[name])))
+        if self.scope.variables[name] in self.totals and self.scope.variables[name].kind == "int64":
+            self.margins |= {Affine.of(name) * sign + ROOM: self.line for sign in (1, -1)}
+        return None
 
     def incoming(self, name: str, variable: Any) -> Any:
         if isinstance(variable, list):
@@ -142,6 +172,7 @@ class Reader(StatementReader):
         if (
             not isinstance(loop, Loop)
             or loop.going
+            or node.orelse
             or names - counter - scope.variables.keys()
             or (counter and not plain)
         ):
@@ -158,12 +189,15 @@ class Reader(StatementReader):
             if not isinstance(variable := scope.variables[name], Var):
                 raise Unsupported(reason)
             self.meanings[name] = Var(variable.kind, new[variable.name])
+            self.weak |= {self.meanings[name]} if self.is_weak(variable) else set()
 
     def result(self, name: str, value: Any) -> Result:
         needs: set[str] = set()
 
         def text(part: Any) -> str:
             if isinstance(part, list):
+                if self.rules.numpy and any(isinstance(m, Scalar) and not self.is_weak(m) for m in part):
+                    raise Unsupported(f"{name} is used later, and is a tuple of NumPy's numbers")
                 return f"({''.join(f'{text(member)}, ' for member in part)})"
             if isinstance(part, Array):
                 if not part.text or part.mask:
@@ -181,7 +215,8 @@ class Reader(StatementReader):
             return variable.name
 
         spelled = text(value)
-        return Result(spelled, frozenset(needs), self.keys.get(name, 0), self.is_weak(value))
+        kind = value.kind if isinstance(value, Scalar) and not self.is_weak(value) else ""
+        return Result(spelled, frozenset(needs), self.keys.get(name, 0), kind)
 
 
 def unmarked(expr: Expr) -> Expr | None:

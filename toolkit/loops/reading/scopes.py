@@ -16,6 +16,14 @@ from toolkit.loops.tree import Statement, Var
 
 
 @dataclass(frozen=True)
+class Held:
+    """What a variable holds under NumPy's rules. It is `weak` if that is always one of Python's own numbers."""
+
+    kind: str
+    weak: bool
+
+
+@dataclass(frozen=True)
 class Function:
     """What is known of a function for given argument types."""
 
@@ -25,6 +33,7 @@ class Function:
     helpers: Mapping[str, ast.FunctionDef]
     locals: Mapping[str, Any] = field(default_factory=dict)  # the types that `locals=` forces
     weak: frozenset[int] = frozenset()  # the keys of the names that hold Python's own numbers, under NumPy's rules
+    held: dict[tuple[int, str], Held] = field(default_factory=dict)  # there too, by a statement's key and a name
 
 
 @dataclass(frozen=True)
@@ -43,7 +52,8 @@ class Scope:
     function: Function
     bindings: dict[str, Any] = field(default_factory=dict)  # names that stand for an index, an array or an argument
     variables: dict[str, Any] = field(default_factory=dict)
-    counters: set[str] = field(default_factory=set)  # the variables of its loops that are used after them
+    counters: set[str] = field(default_factory=set)  # the variables of its own loop that are used after it
+    arrays: set[str] = field(default_factory=set)  # the names that it has given an array
     pruned: bool = False  # whether an `if` has a constant test, whose other arm numba may never type
     prefix: str = ""
     flags: list[Flags] = field(default_factory=list)
@@ -54,8 +64,9 @@ class Scope:
         self.assignments = Counter(self.rebound(self.region))
         self.swaps = [node for node in ast.walk(self.region) if self.swaps_own_arrays(node)]
         self.assignments = Counter(self.rebound(self.region))
-        loops = [node.target for node in ast.walk(self.region) if isinstance(node, ast.For)]
-        self.ordinary = set(self.assignments - Counter(name for target in loops for name in self.rebound(target)))
+        loops = [node for node in ast.walk(self.region) if isinstance(node, ast.For)]
+        counting = [name for loop in loops for name in self.rebound(loop.target) if name not in self.outliving(loop)]
+        self.ordinary = set(self.assignments - Counter(counting))
         self.uses: dict[str, list[ast.Name]] = {}
         updated = {node.target for node in ast.walk(self.region) if isinstance(node, ast.AugAssign)}
         for node in (node for node in ast.walk(self.region) if isinstance(node, ast.Name)):
@@ -64,6 +75,11 @@ class Scope:
 
     def type_of(self, node: ast.AST) -> Any:
         return self.function.types.get(key_of(node))
+
+    def outliving(self, loop: ast.For) -> set[str]:
+        """The names that a loop must leave in variables. The region's own last step is worked out afterwards."""
+        liveness = self.function.liveness
+        return set() if loop is self.region and not loop.orelse else liveness.at[loop] | liveness.after[loop]
 
     def swaps_own_arrays(self, node: ast.AST) -> bool:
         """Whether it is `a, b = b, a`, for arrays that are assigned just once more here."""

@@ -16,14 +16,16 @@ from numba import types
 
 from toolkit.loops.analysis.legality import dependence
 from toolkit.loops.reading import scalars
+from toolkit.loops.reading.dynamic import Widened, holding_both
 from toolkit.loops.reading.expressions import NOT_OUTSIDE, ExpressionReader, is_none_test, unsupported
 from toolkit.loops.reading.indexing import indexed
-from toolkit.loops.reading.inference import key_of
+from toolkit.loops.reading.inference import bound_names, key_of
 from toolkit.loops.reading.inlining import inline
 from toolkit.loops.reading.iterables import iteration
+from toolkit.loops.reading.numpy_functions import array_of
 from toolkit.loops.reading.operations import applied, check_range, stretched
 from toolkit.loops.reading.scalars import Unsupported, kind_of, unified
-from toolkit.loops.reading.scopes import Flags
+from toolkit.loops.reading.scopes import Flags, Held
 from toolkit.loops.reading.values import Array, Scalar, converted, flattened
 from toolkit.loops.runtime.lowering import SYMBOLS
 from toolkit.loops.tree import (
@@ -86,7 +88,7 @@ class StatementReader(ExpressionReader):
         return None
 
     def statement(self, node: ast.stmt) -> None:
-        self.statement_count += 1
+        self.moment += 1
         match node:
             case ast.For() | ast.While():
                 self.read_loop(node)
@@ -103,7 +105,7 @@ class StatementReader(ExpressionReader):
             case ast.AugAssign(target, op, value):
                 self.update(target, op, value)
             case ast.Expr(ast.Call(ast.Attribute(array, "fill"), [value], [])):
-                self.store(self.value(array), self.scalar(value))
+                self.store(array_of(self.value(array)), self.scalar(value))
             case ast.Expr(ast.Call() as call):
                 if self.inlined(call, stores=True) is NOT_OUTSIDE:
                     raise unsupported(call)
@@ -160,6 +162,8 @@ class StatementReader(ExpressionReader):
         else:
             going = self.flag("going") if found - {ast.Continue} else None
         ranges = steps.ranges if steps else [(Affine(), ENDLESS)]
+        if isinstance(node, ast.For):
+            self.start_counters(node, ranges)
         with contextlib.ExitStack() as stack:
             stack.enter_context(self.within(ast.Module([getattr(node, "target", ast.Pass()), *node.body], []), True))
             names = [self.loop_name(node, place) for place in range(len(ranges))]
@@ -175,18 +179,29 @@ class StatementReader(ExpressionReader):
                 if isinstance(node, ast.While) and going:
                     with self.only_if(going if found - {ast.Continue} else None):
                         self.put(going, self.truth(node.test))
-            self.finish(body, scope.function.liveness.at[node], bool(found) or going is not None)
+            self.finish(body, node, bool(found) or going is not None)
         if node.orelse:
             with self.only_if(going), self.within(ast.Module(node.orelse, [])):
                 self.statements(node.orelse)
+
+    def start_counters(self, node: ast.For, ranges: Sequence[tuple[Affine, Affine]]) -> None:
+        """A counter that is read after its loop has no need of its earlier value, if that loop takes a step."""
+        names = [n for n in ast.walk(node.target) if isinstance(n, ast.Name) and n.id in self.scope.outliving(node)]
+        margins = [stop - start - 1 for start, stop in ranges]
+        for name in names if self.likely(*margins) else ():
+            if any(isinstance(self.scope.type_of(use), types.Number) for use in self.scope.uses.get(name.id, ())):
+                for margin in margins:
+                    self.assume(margin, "")
+                self.assign_variable(name.id, Affine())
 
     def loop_name(self, node: ast.For | ast.While, place: int) -> str:
         if isinstance(node, ast.While):
             return self.names.numbered("step")
         called = self.outside(node.iter.func) if isinstance(node.iter, ast.Call) else None
-        targets = [part.id for part in ast.walk(node.target) if isinstance(part, ast.Name)]
+        pairs = getattr(called, "__name__", "").endswith("enumerate") and isinstance(node.target, ast.Tuple)
+        targets = bound_names(node.target.elts[0] if pairs else node.target)  # type: ignore[attr-defined]
         counted = getattr(called, "__name__", "") in ("range", "prange", "enumerate", "ndindex", "ndenumerate")
-        name = targets[min(place, len(targets) - 1)] + "_index" * (not counted)
+        name = (targets or ["cell"])[min(place, len(targets) - 1)] + "_index" * (not counted)
         taken = {
             *(loop.var for loop in self.loops),
             *self.scope.ordinary,
@@ -208,8 +223,11 @@ class StatementReader(ExpressionReader):
             and is_index(value)
             and target.id not in scope.rebound(ast.Module(loop.body, []))
         ):
+            if target.id in scope.outliving(loop):
+                self.assign_variable(target.id, value)
+            else:
+                scope.counters |= {target.id} & scope.function.liveness.after[loop]
             scope.bindings[target.id] = value
-            scope.counters |= {target.id} & scope.function.liveness.after[loop]
             self.keep_apart(target.id)
             if forced := scope.function.locals.get(target.id):
                 if not isinstance(value, Affine) or not isinstance(forced, types.Integer):
@@ -223,8 +241,9 @@ class StatementReader(ExpressionReader):
         if name in self.scope.counters and name in self.scope.variables:
             raise Unsupported(f"{name} is used after the loop that counts with it; use another name")
 
-    def finish(self, body: list[Statement], live: set[str], jumps: bool) -> None:
+    def finish(self, body: list[Statement], loop: ast.stmt, jumps: bool) -> None:
         """Make plain what a loop carries: a flag that is only ever set is a reduction, and a dead value is none."""
+        live, later = self.scope.function.liveness.at[loop], self.scope.function.liveness.after[loop]
         own = {name: flattened(variable) for name, variable in self.scope.variables.items()}
         statements = [statement for statement, _ in walk(tuple(body))]
         read = variables(expr for statement in statements for expr in evaluated(statement))
@@ -234,7 +253,7 @@ class StatementReader(ExpressionReader):
                 accumulate(body, flag, Op("bool", "|" if TRUE in values else "&", (flag, *values)))
         if jumps or any(isinstance(statement, Loop) and statement.going for statement in statements):
             handed = carried(tuple(body))
-            dead = [v for name in own if name not in live for v in own[name] if v.name in handed]
+            dead = [v for name in own if name not in live | later for v in own[name] if v.name in handed]
             body[:0] = [Assign(v.name, cast(Affine(), v.kind), self.line) for v in dead]
 
     # Assignments
@@ -281,6 +300,7 @@ class StatementReader(ExpressionReader):
         scope, name = self.scope, target.id
         if isinstance(value, Array):
             seen = scope.type_of(target)
+            scope.arrays.add(name)
             if isinstance(seen, types.Array) and not value.mask:
                 if (kind_of(seen.dtype), seen.ndim) != (value.kind, value.ndim):
                     raise Unsupported(f"{name} has a type that was not foreseen")
@@ -291,12 +311,23 @@ class StatementReader(ExpressionReader):
         elif self.is_alias(name, value):
             scope.bindings[name] = self.kept(value)
         elif isinstance(value, Scalar | list):
-            scope.bindings.pop(name, None)
-            variable = self.variable_named(name, value)
-            for place, given in self.pairs(variable, value):
-                self.put(place, given)
+            self.assign_variable(name, value)
         else:
             raise Unsupported("only numbers and arrays can be assigned in a scheduled loop")
+
+    def assign_variable(self, name: str, value: Any) -> None:
+        self.scope.bindings.pop(name, None)
+        for place, given in self.pairs(self.variable_named(name, value), value):
+            if self.rules.numpy:
+                self.admit(name, Held(self.common(name, [given]), self.is_weak(given)))
+            self.put(place, given)
+
+    def admit(self, name: str, given: Held) -> None:
+        """Under NumPy's rules, make sure that a variable can hold what it is given."""
+        held, key = self.scope.function.held, (key_of(self.scope.region), name)
+        if (wider := holding_both(name, held[key], given)) != held[key]:
+            held[key] = wider
+            raise Widened
 
     def pairs(self, variable: Any, value: Any) -> list[tuple[Any, Any]]:
         if isinstance(variable, list) != isinstance(value, list):
@@ -314,25 +345,42 @@ class StatementReader(ExpressionReader):
         """numba may give a variable another type at each use; here it has one that holds them all."""
         scope = self.scope
         if name not in scope.variables:
-            uses = scope.uses.get(name, [])
-            strong = [use for use in uses if key_of(use) not in scope.function.weak] or uses
-            found = [scope.type_of(use) for use in strong] or [seen]
-            if isinstance(found[0], types.BaseTuple | list):
+            left = scope.function.types.get((key_of(scope.region), name))
+            found = [*map(scope.type_of, scope.uses.get(name, [])), *([] if left is None else [left])] or [seen]
+            held = self.held(name, seen) if self.rules.numpy else None
+            if not held and isinstance(found[0], types.BaseTuple | list):
                 members = [self.common(name, column) for column in zip(*found, strict=True)]
                 scope.variables[name] = [self.variable(f"{scope.prefix}{name}_", kind) for kind in members]
-            elif (kind := self.common(name, found)).startswith("complex") or self.calling or not self.own_names:
-                scope.variables[name] = self.variable(scope.prefix + name, kind)
             else:
-                scope.variables[name] = Var(kind, name)
+                kind = held.kind if held else self.common(name, found)
+                own = self.own_names and not self.calling and not kind.startswith("complex")
+                scope.variables[name] = variable = Var(kind, name) if own else self.variable(scope.prefix + name, kind)
+                if held and held.weak:
+                    self.weak.add(variable)
+                    self.totals |= {variable} if name in self.live else set()
             self.keep_apart(name)
         return scope.variables[name]
+
+    def held(self, name: str, seen: Any) -> Held:
+        """Under NumPy's rules, what a variable was found to need; at first, what it held on the example run."""
+        scope, key = self.scope, (key_of(self.scope.region), name)
+        if key not in scope.function.held:
+            reached = [use for use in scope.uses.get(name, []) if scope.type_of(use) != types.pyobject]
+            strong = [use for use in reached if key_of(use) not in scope.function.weak]
+            found = [scope.type_of(use) for use in strong or reached] or [seen]
+            if isinstance(found[0], types.BaseTuple | list):
+                raise Unsupported(f"the tuple {name} changes inside the loop; give each of its numbers a name")
+            weak = not strong if reached else self.is_weak(seen) or not isinstance(seen, Scalar)
+            kind = "bool" if found[0] == types.pyobject else self.common(name, found[:1])
+            scope.function.held[key] = Held(kind, weak)
+        return scope.function.held[key]
 
     def common(self, name: str, found: Sequence[Any]) -> str:
         if any(isinstance(one, Array | list) for one in found):
             raise Unsupported(f"the array in {name} is exchanged for another inside the loop")
         kinds = {one.kind if isinstance(one, Scalar) else kind_of(one) for one in found}
         common = unified(sorted(kinds))
-        if len(kinds) > 1 and (self.rules.numpy or kinds & {"int64", "uint64"} - {common}):
+        if kinds & {"int64", "uint64"} - {common}:
             raise Unsupported(f"{name} is of one type in one place and a {common} in another; use two names")
         return common
 
@@ -360,7 +408,7 @@ class StatementReader(ExpressionReader):
         """The right side is computed before any of it is stored, unless that makes no difference."""
         if not isinstance(value, Scalar | Array) or (isinstance(value, Array) and not isinstance(place, Array)):
             raise Unsupported("this kind of value cannot be stored there")
-        self.changes += place.kind == "bool"
+        self.moment, self.changes = self.moment + 1, self.changes + (place.kind == "bool")
         if self.rules.numpy and isinstance(value, Scalar):
             check_range(self, value, place.kind)
             if "int" in place.kind and "int" not in value.kind and value.kind != "bool":
@@ -382,9 +430,7 @@ class StatementReader(ExpressionReader):
             self.out += direct
         else:
             safe = replace(place, mask=place.mask and self.materialised(place.mask, "mask"))
-            self.fill(
-                safe, self.materialised(replace(value, mask=None), "temporary") if isinstance(value, Array) else value
-            )
+            self.fill(safe, self.stored_where(value, safe.mask, "temporary") if isinstance(value, Array) else value)
         return None
 
     def fill(self, place: Array, value: Any) -> None:

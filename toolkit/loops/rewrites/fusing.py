@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from toolkit.loops.analysis import legality
 from toolkit.loops.rewrites.cleaning import refreshed
+from toolkit.loops.rewrites.masking import bounds_margins
 from toolkit.loops.rewrites.nests import MAX_ACCESSES, band_of, deepened
 from toolkit.loops.tree import (
     Access,
@@ -160,6 +161,10 @@ class Inliner:
         sums = [s for s, _ in walk(producer.statements) if isinstance(s, Loop)]
         if not all(self.is_plain(access, producer, sums) for access in reads):
             return None
+        choices = [part for part in expressions(span) if isinstance(part, Op) and part.op == "select"]
+        chosen = {part for choice in choices for part in subexpressions(choice) if isinstance(part, Load)}
+        if any(self.may_leave(access, local) for access in reads if access.cell in chosen):
+            return None
         inner = len(producer.values) - 1
         uses = {(a.cell.indices[: len(a.cell.indices) - inner], tuple(map(id, a.loops))): a.loops for a in reads}
         repeats = sum(map(self.steps, uses.values())) / self.steps(producer.loops)
@@ -186,6 +191,11 @@ class Inliner:
         if sums and (access.affine is None or (not self.deep and any(carried(loop.body) for loop in access.loops))):
             return False
         return all(isinstance(index, Affine) or getattr(index, "op", "") == "wrap" for index in indices)
+
+    def may_leave(self, access: Access, local: Local) -> bool:
+        """Whether an index is out of bounds in some steps. The cell would be computed before the test that skips it."""
+        lows, highs = bounds_margins(access, {f"{local.name}.shape[{n}]": size for n, size in enumerate(local.shape)})
+        return any((margin.given(self.sizes).constant or 0) < 0 for margin in lows + highs)
 
     def into(self, body: Body, producer: Producer, known: Mapping[object, dict[Expr, Var]] = {}) -> Body:
         """Compute each cell that a block reads just before the statement that first does."""

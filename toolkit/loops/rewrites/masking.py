@@ -10,13 +10,21 @@ from toolkit.loops.tree import Access, Affine, Expr, Load, Op, Refusal, assigned
 
 
 def bounds_margins(access: Access, shapes: Mapping[str, Affine]) -> tuple[list[Affine], list[Affine]]:
-    """Amounts, none of which is negative if the affine indices are never too low; and likewise, never too high."""
+    """Amounts, none of which is negative if the indices are never too low; and likewise, never too high.
+
+    There are none for an index that the data decide.
+    """
     lows, highs = [], []
     for axis, index in enumerate(access.cell.indices):
-        if isinstance(index, Affine):
-            low, high = extremes(index, access.loops)
-            lows.append(low)
-            highs.append((Affine.of(f"{access.cell.array}.shape[{axis}]") - 1 - high).given(shapes))
+        match index:
+            case Affine():
+                low, high = extremes(index, access.loops)
+            case Op(_, "wrap", (_, Affine() as length)):
+                low, high = Affine(), extremes(length, access.loops)[1] - 1
+            case _:
+                continue
+        lows.append(low)
+        highs.append((Affine.of(f"{access.cell.array}.shape[{axis}]") - 1 - high).given(shapes))
     return lows, highs
 
 
@@ -35,10 +43,8 @@ def with_masks(nest: Nest, known: Mapping[str, int] | None, shapes: Mapping[str,
     for access in nest.accesses:
         lows, highs = bounds_margins(access, shapes)
         array, unseen = access.cell.array, known is None and access.conditional and access.cell.array not in written
-        plain = all(
-            isinstance(index, Affine) or (getattr(index, "op", "") == "wrap" and not nest.within)
-            for index in access.cell.indices
-        )
+        # An index that goes round comes back by one turn only, which may be too little outside a triangle.
+        plain = len(highs) == len(access.cell.indices) and not (nest.within and access.affine is None)
         if plain and not unseen and not doubtful(lows + highs):
             tests += [(access.cell, margin) for margin in lows + highs]
             continue

@@ -73,6 +73,13 @@ class Nest:
         return updates or bool(declared(self.body)) or any(loop.going or loop.bound_names & data for loop in loops)
 
     @property
+    def runs_anywhere(self) -> bool:
+        """Whether all but its stores can also run for the band's iterations that are not `within`."""
+        loops, data = [loop for level in self.levels for loop in level], assigned(self.body).keys()
+        counted = all(not loop.going and not loop.bound_names & data for loop in loops)
+        return counted and not any(access.cell.masked for access in self.accesses)
+
+    @property
     def result_kinds(self) -> dict[str, str]:
         kinds = assigned(self.body)
         return {name: kinds[name] for name in self.results}

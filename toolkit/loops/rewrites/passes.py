@@ -12,6 +12,7 @@ from toolkit.loops.reading.building import AXIS
 from toolkit.loops.reading.observe import ObservedSizes
 from toolkit.loops.reading.reader import Reader
 from toolkit.loops.rewrites import freeing, sweeping
+from toolkit.loops.rewrites.checking import DEPENDS, with_safe_loads, with_short_loops
 from toolkit.loops.rewrites.cleaning import contracted, lettered, needed, unrolled, without_dead_code
 from toolkit.loops.rewrites.exactness import with_exact
 from toolkit.loops.rewrites.fusing import Inliner, fused
@@ -112,7 +113,8 @@ class Lowering:
             check, site.failed = self.check(body), reader.failed.name
             for change in self.passes({site.failed}, ()).values():
                 check = change(check)
-            site.checks = self.steps(site, check, {site.failed})
+            steps = self.steps(site, check, {site.failed})
+            site.checks = [replace(s, what=with_safe_loads(s.what)) if isinstance(s.what, Nest) else s for s in steps]
         site.steps = self.steps(site, site.body, live)
         if not any(nest.accesses or nest.results for nest in site.nests):
             raise Refusal(site.line, "it has no effect" if not site.pieces else "none of its loops can be reordered")
@@ -124,10 +126,11 @@ class Lowering:
         check = needed(body, {failed.name})
         line = next(s.line for s, _ in walk(check) if getattr(s, "name", "") == failed.name)
         endless = any(isinstance(s, Loop) and s.stop == ENDLESS for s, _ in walk(check))
-        unsafe = any(a.affine is None and a.cell.array not in declared(check) for a in accesses(check))
-        if endless or unsafe or loaded(check) & outside or assigned(check).keys() & self.reader.inputs.keys():
-            raise Refusal(line, "it may raise here, depending on what it has computed; test before or after the loop")
-        return (Assign(failed.name, FALSE, line), *check)
+        gathers = any(a.affine is None and a.cell.array not in declared(check) for a in accesses(check))
+        if endless or gathers or loaded(check) & outside or assigned(check).keys() & self.reader.inputs.keys():
+            raise Refusal(line, DEPENDS)
+        lengths = [name for name, most in self.reader.most.items() if most is None]
+        return (Assign(failed.name, FALSE, line), *with_short_loops(check, lengths, self.reader.inputs, failed))
 
     def steps(self, site: Site, body: Body, live: set[str]) -> list[Step]:
         flags, steps = self.reader.rules.flags, list[Step]()
@@ -155,7 +158,8 @@ class Lowering:
             except Refusal:
                 assert isinstance(first, Loop)
                 inner = perfect(first)[-1]
-                skew = freeing.skew_of(first) if legality.dependence(inner, list(accesses((inner,)))) else None
+                stuck = legality.dependence(inner, list(accesses((inner,))))
+                skew = freeing.skew_of(first) if stuck and not results else None
                 if not skew and not first.var.startswith(AXIS):
                     raise
                 nests = [plain]

@@ -14,11 +14,14 @@ READING, WRITING = ("llvm.masked.load", "llvm.masked.gather"), ("llvm.masked.sto
 
 
 def base_of(pointer: Any) -> Any:
-    """The argument, stack cell or allocation that a pointer leads into; None for a vector of pointers."""
-    while isinstance(pointer, ir.GEPInstr | ir.CastInstr):
-        if pointer.opname == "inttoptr":
-            return None
-        pointer = pointer.operands[0]
+    """The argument, stack cell or allocation that a pointer leads into; None if that is not known."""
+    while not isinstance(pointer, ir.Argument | ir.AllocaInstr):
+        if isinstance(pointer, ir.SelectInstr) and isinstance(pointer.rhs, ir.AllocaInstr):
+            pointer = pointer.lhs  # a load that is masked out reads a stack cell, which nothing changes
+        elif isinstance(pointer, ir.GEPInstr) or getattr(pointer, "opname", "") == "bitcast":
+            pointer = pointer.operands[0]
+        else:
+            return pointer if isinstance(pointer, ir.CallInstr) and pointer.callee.name == "malloc" else None
     return pointer
 
 

@@ -192,14 +192,14 @@ class SiteWriter:
         texts = "".join(f"{result.text}, " for result in site.results.values())
         body = indented([*lines, f"    return ({texts}True,)", "return None"])
         stored = [n for n, own in enumerate(taken) if own in written(site.body)]
-        kinds = [numpys_kind(self.program.variable_types.get(r.key)) * (not r.weak) for r in site.results.values()]  # type: ignore[union-attr]
+        kinds = [result.kind.replace("bool", "bool_") for result in site.results.values()]
         wanted = tuple(python_type(example(seen[own])) for own in taken)
         self.definitions.append("\n".join([f"def {name}({', '.join(taken)}):", *body]))
         self.definitions.append(f"{name} = {self.words['from_python']}({name}, {wanted}, {stored}, {[*kinds, '']})")
         done, results = self.name["ready"], "".join(f"{result}, " for result in site.results)
         *before, choice = ast.parse(f"{done} = {name}({', '.join(taken)})\nif {done}: {results}{done}, = {done}").body
         assert isinstance(choice, ast.If)
-        choice.orelse = own
+        choice.body, choice.orelse = choice.body + copy.deepcopy(site.leftover), own
         return [*before, choice]
 
     def steps(self, steps: Sequence[Step]) -> list[str]:
@@ -292,10 +292,6 @@ def spelled_type(given: Any, module: str) -> str:
         return element and f"{module}.types.Array({element}, {given.ndim}, {given.layout!r}, {not given.mutable})"
     simple = isinstance(given, numba.types.Number | numba.types.Boolean)
     return f"{module}.types.{given.name.replace('bool', 'boolean')}" if simple else ""
-
-
-def numpys_kind(given: Any) -> str:
-    return given.name.replace("bool", "bool_") if isinstance(given, numba.types.Number | numba.types.Boolean) else ""
 
 
 def example(value: Any) -> Any:

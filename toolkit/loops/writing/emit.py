@@ -211,7 +211,7 @@ class Emitter:
         with contextlib.ExitStack() as stack:
             if nest.within:
                 # Loads are safe all over the rectangle, so as a rule only the stores need to be masked.
-                test, masked = spelled(nest.within), any(access.cell.masked for access in nest.accesses)
+                test, masked = spelled(nest.within), not nest.runs_anywhere
                 stack.enter_context(self.under(f"if some({test}):"))
                 if masked:
                     stack.enter_context(self.under(f"if {test}:"))
