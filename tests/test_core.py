@@ -127,3 +127,8 @@ def test_a_very_small_last_batch_joins_the_one_before(trials, sizes):
 
     tk.tune(task, Noting(), trials=trials, progress=False)
     assert asked == sizes
+
+
+def test_a_space_of_very_many_knobs_can_be_listed():
+    space = Space({f"knob{n}": [0, 1] if n in (3, 70) else [0] for n in range(80)})
+    assert space.listed()[:, [3, 70]].tolist() == [[0, 0], [0, 1], [1, 0], [1, 1]]

@@ -13,7 +13,7 @@ import pytest
 from numba.core.dispatcher import Dispatcher
 
 import toolkit as tk
-from toolkit.heuristic import command, evaluation, families, jit, pipeline
+from toolkit.heuristic import command, evaluation, jit, pipeline
 from toolkit.heuristic.actions import NAMES, WIDTHS
 from toolkit.heuristic.benchmark import compiled
 from toolkit.heuristic.policy import COUNTS, Policy, shipped
@@ -62,6 +62,24 @@ def column_sums(a, scale=2):
     return out
 
 
+def dot(x, y):
+    total = np.float32(0)
+    for i in range(len(x)):
+        total += x[i] * y[i]
+    return total
+
+
+def symmetrise(a, out):
+    for i in range(a.shape[0]):
+        for j in range(a.shape[1]):
+            out[i, j] = a[i, j] + a[j, i]
+
+
+def edges(image, gain=2.0):
+    soft = image[:-2] + image[1:-1] + image[2:]
+    return gain * np.abs(soft[:, 1:] - soft[:, :-1])
+
+
 def quotients(a, b, out):
     for j in range(a.shape[1]):
         for i in range(a.shape[0]):
@@ -84,12 +102,12 @@ def test_the_state_tells_strides_and_sums_apart():
         function = tk.jit(column_sums, policy=always("default"))
         function(np.asarray(random(3, 4), order=order))
         counts.append(dict(zip(COUNTS, choice(function).state, strict=True)))
-    assert len(COUNTS) == 44
+    assert len(COUNTS) == 52
     assert [(c["strided loads"], c["contiguous loads"]) for c in counts] == [(2, 0), (0, 2)]
     assert [counts[0][name] for name in ("depth", "ordered sums", "contiguous in an outer loop")] == [2, 1, 2]
 
 
-@pytest.mark.parametrize("action", ["width 16 × 4", "schedule", "outer schedule", "light schedule"])
+@pytest.mark.parametrize("action", ["width 16 × 4", "schedule", "outer schedule", "light schedule", "ranker's choice"])
 def test_results_agree_bit_for_bit_and_llvm_is_silent(action, capfd):
     ours, plain = tk.jit(column_sums, policy=always(action)), numba.njit(column_sums)
     for shape in [(301, 70), (5, 2), (0, 40), (40, 0)]:
@@ -99,12 +117,37 @@ def test_results_agree_bit_for_bit_and_llvm_is_silent(action, capfd):
     assert capfd.readouterr().err == ""
 
 
+@pytest.mark.parametrize("action", ["schedule", "ranker's choice"])
+def test_array_code_is_fused_and_serves_other_sizes(action):
+    ours = tk.jit(edges, policy=always(action))
+    for shape in [(90, 70), (5, 2), (1, 40), (33, 100)]:
+        image = random(*shape, dtype=float)
+        assert ours(image).tobytes() == edges(image).tobytes()
+    assert choice(ours).applied and "vectorise" in choice(ours).detail
+    assert [choice(ours).state[COUNTS.index(name)] for name in ("array slices", "array axes", "depth")] == [5, 2, 0]
+
+
+def test_the_ranker_sees_the_first_calls_sizes_and_leaves_its_arguments_alone():
+    def add_rows(a, out):
+        for i in range(a.shape[0]):
+            for j in range(a.shape[1]):
+                out[i] += a[i, j] * a[i, j]
+
+    lanes = []
+    for shape in [(2, 5000), (5000, 2)]:
+        ours, out = tk.jit(add_rows, policy=always("ranker's choice"), fastmath=True), np.zeros(shape[0])
+        ours(np.ones(shape), out)
+        assert (out == shape[1]).all()
+        lanes.append(choice(ours).detail.partition("vectorise ")[2][:1])
+    assert lanes == ["j", "i"]
+
+
 def test_a_width_reorders_a_sum_only_under_fastmath_even_inside_a_caller(capfd):
-    x, strict = random(1001), tk.jit(families.dot, policy=always("width 4"))
+    x, strict = random(1001), tk.jit(dot, policy=always("width 4"))
     caller = numba.njit(lambda x: strict(x, x))
     assert caller(x) == strict(x, x) == np.cumsum(x * x)[-1]
     assert capfd.readouterr().err == ""
-    fast = tk.jit(families.dot, policy=always("width 4"), fastmath=True)
+    fast = tk.jit(dot, policy=always("width 4"), fastmath=True)
     assert fast(x, x) == pytest.approx(strict(x, x), rel=1e-5)
     assert "<4 x float>" in fast.inspect_llvm(fast.signatures[0])
 
@@ -128,11 +171,11 @@ def test_a_helper_keeps_its_own_error_model():
 
 
 def test_bounds_checks_and_overlap_behave_as_under_njit():
-    ours = tk.jit(families.symmetrise, policy=always("schedule"), boundscheck=True)
+    ours = tk.jit(symmetrise, policy=always("schedule"), boundscheck=True)
     with pytest.raises(IndexError):
         ours(random(40, 50), random(40, 50))
     mine, theirs = random(40, 40), random(40, 40)
-    ours(mine, mine), families.symmetrise(theirs, theirs)
+    ours(mine, mine), symmetrise(theirs, theirs)
     assert choice(ours).applied and np.array_equal(mine, theirs)
 
 
@@ -215,9 +258,9 @@ def test_the_cache_holds_each_policy_apart(tmp_path, monkeypatch):
 
 
 def test_the_shipped_policies():
-    assert shipped("NEON") is None
+    assert shipped("RVV") is None and shipped("NEON").fingerprint == shipped("AVX2").fingerprint
     assert all(file.stat().st_size < 20_000 for file in Path(jit.__file__).with_name("policies").iterdir())
-    for name in ("avx512", "avx2"):
+    for name in ("unseen-avx512", "unseen-avx2"):
         timings = load_timings(name)
         policy = shipped(timings.instructions)
         assert policy.instructions == timings.instructions
@@ -227,16 +270,13 @@ def test_the_shipped_policies():
 
 def test_the_tables_match_the_suite_and_the_compiler():
     programs = suite()
-    assert len(programs) >= 150 and len({program.family for program in programs}) >= 25
-    for name in ("avx512", "avx2"):
+    for name in ("generated-avx512", "generated-avx2"):
         timings = load_timings(name)
-        assert timings.names.tolist() == [
-            p.name for p in programs if (name, p.name) != ("avx512", "dot-float32-fast-C-8")
-        ]
+        assert set(timings.names) == {program.name for program in programs}
         assert not any("wrong" in row["seconds"].values() for row in timings.about["programs"].values())
-    for program, state in list(zip(programs, timings.states.tolist(), strict=True))[::45]:
+    for program in programs[1::45]:
         types = tuple(map(numba.typeof, program.cases()[0]))
-        assert list(compiled(program, None, types, 0, {})[1].state) == state
+        assert list(compiled(program, None, types, 0, {})[1].state) == timings.about["programs"][program.name]["state"]
 
 
 def test_old_evidence_fades():
@@ -276,7 +316,7 @@ def test_training_on_ones_own_functions_live(tmp_path):
     assert state[COUNTS.index("contiguous stores")] == 1 and action > 0 and reward > 0
     train(tmp_path / "once", "--programs", tmp_path / "mine.py", "--widths", "--iterations", 1)
     speedups = load_timings(tmp_path / "once" / "timings.json.gz").speedups[0]
-    assert np.flatnonzero(speedups > 0).tolist() == list(WIDTHS)
+    assert np.flatnonzero(speedups[:8] > 0).tolist() == list(WIDTHS)
 
 
 @pytest.mark.parametrize(

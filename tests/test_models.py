@@ -98,7 +98,7 @@ def test_a_saved_ranker_reloads_here_and_in_lightgbm(tmp_path):
     with pytest.raises(tk.LooplabError, match="these are version 7"):
         tk.Ranker.load(path, version=7)
     text = path.read_text(encoding="utf-8")
-    for damaged in ("", text[:2000], text.replace('"format": 1', '"format": 2'), ranker.trees_.text):
+    for damaged in ("", text[:2000], text.replace('"format": 1', '"format": 3'), ranker.trees_.text):
         path.write_text(damaged, encoding="utf-8")
         with pytest.raises(tk.LooplabError, match="Cannot read"):
             tk.Ranker.load(path)

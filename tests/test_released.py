@@ -12,8 +12,14 @@ import pytest
 from harness import assert_same, effects, plain
 
 import toolkit as tk
+from toolkit.features.statistics import loop_statistics
+from toolkit.heuristic.policy import Policy
+from toolkit.heuristic.table import load_timings
+from toolkit.heuristic.training import Training
 from toolkit.loops.loading import load_module
 from toolkit.loops.target import host
+from toolkit.models.pretrained import load_prior
+from toolkit.store.datasets import read_shard
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -55,9 +61,43 @@ def test_stored_runs_and_exports_load_and_compile(release):
 
 
 def test_a_stored_run_resumes(release):
-    for kernel, arguments in examples():
-        before = tk.load_run(kernel.__name__)
-        if kernel.__name__ == "counted" or before.space.target.instructions == host().instructions:
-            run = tk.tune(kernel.task(*arguments), tk.Random(), trials=5, name=kernel.__name__, progress=False)
-            assert [trial.seconds for trial in run.trials[:4]] == [trial.seconds for trial in before.trials]
-            assert len(run.trials) == 5 and run.trials[4].ok
+    (kernel, arguments), _ = examples()
+    before = tk.load_run(kernel.__name__)
+    if before.space.target.instructions != host().instructions:
+        pytest.skip("the run is of another kind of CPU")
+    run = tk.tune(kernel.task(*arguments), tk.Random(), trials=5, name=kernel.__name__, progress=False)
+    assert [trial.seconds for trial in run.trials[:4]] == [trial.seconds for trial in before.trials]
+    assert len(run.trials) == 5 and run.trials[4].ok
+
+
+def test_a_stored_run_of_a_loop_that_is_scheduled_now_is_kept_beside_the_new_one(release):
+    _, (kernel, arguments) = examples()
+    before = [trial.seconds for trial in tk.load_run("counted").trials]
+    with pytest.warns(UserWarning, match="starts again"):
+        run = tk.tune(kernel.task(*arguments), tk.Random(), trials=2, name="counted", progress=False)
+    assert len(run.trials) == 2 and "vector" in run.space.names
+    assert [trial.seconds for trial in tk.load_run("counted (with earlier knobs)").trials] == before
+
+
+def test_a_stored_prior_guides_although_the_features_have_grown(release):
+    table, prior = tk.load_dataset("matmul"), load_prior(release / "prior.txt")
+    features = loop_statistics(table.space, table.space.points(trial.config for trial in table.trials))
+    assert prior.n_features_in_ == 58 < features.shape[1]
+    assert prior.predict(features[:3]).round(4).tolist() == json.loads((release / "scores.json").read_text("utf-8"))
+    assert len(tk.tune(table, tk.Guided(pretrained=release / "prior.txt"), trials=6, progress=False).trials) == 6
+
+
+def test_a_stored_policy_and_its_training_go_on(release):
+    timings, policy = load_timings("avx512"), Policy.load(release / "training" / "policy.npz")
+    assert policy.decide(timings.states).tolist() == json.loads((release / "actions.json").read_text("utf-8"))
+    assert policy.decide([0] * 44 + [5] * 8) == 0  # array code, of which it knows nothing
+    training = Training.load(release / "training")
+    assert training.policy.decide(timings.states).tolist() == policy.decide(timings.states).tolist()
+    assert training.step(timings).actions == tuple(range(8)) and len(training.log) == 4
+
+
+def test_a_stored_shard_opens_and_shows_its_source(release):
+    shard = read_shard(release / "shard.json.gz")
+    assert len(shard.trials) == 96 and shard.compile_seconds is None
+    assert np.isfinite(loop_statistics(shard.space, shard.space.listed())).all()
+    assert "def tuned_nest" in shard.source(shard.trials[0].config)

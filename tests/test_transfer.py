@@ -118,7 +118,7 @@ def test_loop_statistics_carry_a_history_to_other_knobs(loops):
 
 
 def test_a_prior_works_as_a_model_a_file_and_the_shipped_file(loops, tmp_path, monkeypatch):
-    prior, path = train_prior([record(nest("a", "b", "c")), record(TASK)]), tmp_path / "prior.txt"
+    prior, path = train_prior([record(nest("a", "b", "c")), record(TASK)], loss="ranknet"), tmp_path / "prior.txt"
     prior.save(path)
     monkeypatch.setattr(pretrained, "SHIPPED", path)
     assert [best(nest("i", "j", "k"), tk.Guided(pretrained=given), 2) for given in (prior, path, True)] == [1, 1, 1]
@@ -127,7 +127,7 @@ def test_a_prior_works_as_a_model_a_file_and_the_shipped_file(loops, tmp_path, m
 
 
 def test_a_prior_keeps_exploration_away_from_what_is_dreadful(loops):
-    prior, task = train_prior([record(nest("a", "b", "c"))]), nest("i", "j", "k")
+    prior, task = train_prior([record(nest("a", "b", "c"))], loss="ranknet"), nest("i", "j", "k")
     # The veto grows from nothing at the average score, so it is the slowest quarter that it keeps away.
     awful = np.quantile([trial.seconds for trial in record(task).trials], 0.75)
     warm, cold = (
@@ -137,13 +137,13 @@ def test_a_prior_keeps_exploration_away_from_what_is_dreadful(loops):
     assert warm < cold / 2
 
 
-def test_a_prior_for_other_statistics_is_refused(loops, tmp_path, monkeypatch):
-    prior = train_prior([record(nest("a", "b", "c"), 30)], rounds=5)
-    prior.save(tmp_path / "old.txt")
-    monkeypatch.setattr(statistics, "VERSION", statistics.VERSION + 1)
+def test_a_prior_for_later_statistics_is_refused(loops, tmp_path):
+    prior = train_prior([record(nest("a", "b", "c"), 30)], loss="ranknet", rounds=5)
+    prior.feature_version_ += 1
+    prior.save(tmp_path / "newer.txt")
     for given, message in [
         (prior, "version"),
-        (tmp_path / "old.txt", "version"),
+        (tmp_path / "newer.txt", "version"),
         ("no.txt", "no model"),
         (3, "must be"),
     ]:
@@ -155,4 +155,4 @@ def test_a_prior_needs_loops(loops):
     with pytest.raises(tk.LooplabError, match="runs or tables of kernels"):
         train_prior([record(TASK, 10)])
     with pytest.warns(UserWarning, match="no loops"):
-        search(TASK, tk.Guided(pretrained=train_prior([record(nest("a", "b", "c"), 30)], rounds=5)), 1)
+        search(TASK, tk.Guided(pretrained=train_prior([record(nest("a", "b", "c"), 30)], loss="ranknet", rounds=5)), 1)

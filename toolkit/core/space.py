@@ -206,7 +206,8 @@ class Space:
             return self._listed
         if self.size > LISTABLE:
             return None
-        points = np.indices(tuple(self.lengths), np.int32).reshape(len(self.names), self.size).T
+        steps = self.size // np.cumprod(self.lengths, dtype=np.int64)  # np.indices takes no more than 63 knobs
+        points = (np.arange(self.size)[:, None] // steps % self.lengths).astype(np.int32)
         pieces = np.array_split(points, -(-self.size // 20_000))
         return np.concatenate([piece[self.allows(piece) & (self.settled(piece) == piece).all(1)] for piece in pieces])
 

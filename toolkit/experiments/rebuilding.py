@@ -5,17 +5,20 @@ from __future__ import annotations
 import os
 import shutil
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
-
-import numba
+from typing import Any
 
 from toolkit.core.errors import LooplabError
+from toolkit.experiments import corpus
 from toolkit.experiments.fewshot import record_fewshot
+from toolkit.experiments.hard import record_hard
 from toolkit.experiments.recipes import record_group
 from toolkit.heuristic import policy, recording, suite
-from toolkit.heuristic.actions import EVERY, WIDTHS
+from toolkit.heuristic.actions import CHIEF
+from toolkit.heuristic.benchmark import Benchmark
+from toolkit.heuristic.evaluation import cautious
 from toolkit.heuristic.table import load_timings
-from toolkit.heuristic.training import Training
 from toolkit.loops.target import host
 from toolkit.models import neural, pretrained
 from toolkit.store.datasets import SUFFIX, folder, load_datasets
@@ -27,23 +30,34 @@ SAMPLE = ("corpus/matvec-3-float32-native.*", "results/three-loops.*", "results/
 def record_all(group: str, seconds: float) -> bool:
     """Record what is missing of one group, or with "" of all, for about so long. Returns whether it is complete."""
     until = time.monotonic() + seconds
-    others = {"fewshot": record_fewshot, "heuristic": record_heuristic}
+    others = {
+        "fewshot": record_fewshot,
+        "generated": record_generated,
+        "hard": record_hard,
+        "heuristic": record_heuristic,
+    }
     return record_group(group, seconds) and all(
         record(until - time.monotonic()) for name, record in others.items() if group in ("", name)
     )
 
 
-def own_tables() -> list[str]:
-    """The heuristic's tables that this machine can record: of its instruction set, and of its numba."""
-    return [policy.SHIPPED.get(host().instructions, host().instructions.lower()), f"numba-{numba.__version__}"]
+def record_generated(seconds: float) -> bool:
+    return bool(os.environ.get("LOOPLAB_QUICK")) or corpus.record_corpus(seconds)
+
+
+def own_tables() -> dict[str, tuple[Callable[[], list[Benchmark]], Sequence[int]]]:
+    """The heuristic's tables that this machine can record, with their programs and actions."""
+    name = policy.SHIPPED.get(host().instructions, host().instructions.lower())
+    tables: dict[str, Any] = {f"generated-{name}": (suite.suite, CHIEF)}
+    return tables | {f"unseen-{name}": (lambda: suite.suite(suite.TEST), CHIEF)}
 
 
 def record_heuristic(seconds: float) -> bool:
     until = time.monotonic() + seconds
-    for name, programs, actions in zip(own_tables(), (suite.suite(), suite.sample()), (EVERY, WIDTHS), strict=True):
+    for name, (programs, actions) in own_tables().items():
         path = folder() / "heuristic" / f"{name}{SUFFIX}"
         foreign = path.exists() and load_timings(path).about["cpu"] != host().cpu
-        if not foreign and recording.record(programs, path, actions, until - time.monotonic()):
+        if not foreign and recording.record(programs(), path, actions, until - time.monotonic()):
             return False
     return True
 
@@ -75,8 +89,9 @@ def pretrain(output: Path | None = None) -> None:
     """Train the ranker and the policies, into the package or else into the folder `output`."""
     policies = output or policy.POLICIES
     policies.mkdir(parents=True, exist_ok=True)
-    ranker = pretrained.train_prior(load_datasets("corpus"))
+    if not (programs := load_datasets(corpus.GROUP)):
+        raise LooplabError("The corpus is in the checkout, and not in the wheel. Run this there, or record it first.")
+    ranker = pretrained.train_prior([*programs, *load_datasets("corpus")])
     ranker.save((output or pretrained.SHIPPED.parent) / pretrained.SHIPPED.name)
     for name in policy.SHIPPED.values():
-        timings = load_timings(name)
-        Training(timings.instructions).run(timings)[-1].save(policies / f"{name}.npz")
+        cautious(load_timings(f"generated-{name}")).save(policies / f"{name}.npz")

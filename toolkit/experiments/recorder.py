@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,13 @@ from toolkit.core.loop import Budget, Search
 from toolkit.core.space import Config
 from toolkit.core.task import Task, Trial
 from toolkit.kernels import TEMPLATES
+from toolkit.kernels.generating import Generated
+from toolkit.measuring.arguments import Snapshot
 from toolkit.measuring.live import KernelTask
 from toolkit.search.guided import Guided
 from toolkit.search.random import Random
 from toolkit.store.datasets import SUFFIX, folder, read_json, read_shard, write_shard
+from toolkit.tuning.kernel import kernel
 from toolkit.tuning.stored import versions
 
 REPEATS = 60
@@ -62,6 +65,18 @@ def template_task(about: dict[str, Any]) -> KernelTask:
     task = template.task(*template.example(dtype=about["dtype"], **about["sizes"]))
     task.thorough = True
     return task
+
+
+def recorded_task(about: Mapping[str, Any]) -> KernelTask:
+    """The task of a shard's template or generated program. Unlike `kernel.task`, this starts no workers."""
+    if "program" in about:
+        program = Generated(**about["program"])
+        made, values = kernel(program.function, fastmath=program.fastmath), program.example()
+    else:
+        made = TEMPLATES[about["template"]]
+        values = made.example(dtype=about["dtype"], **about["sizes"])
+    snapshot, shapes = Snapshot(values), [value.shape for value in values if isinstance(value, np.ndarray)]
+    return KernelTask(made, made.program(made.types_of(values), values), snapshot, shapes, 1)
 
 
 class Everything:

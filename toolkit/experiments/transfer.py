@@ -6,7 +6,7 @@ import copy
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -16,11 +16,12 @@ from toolkit.core.space import Config
 from toolkit.core.task import Measurer, Task, Trial
 from toolkit.experiments.compare import Comparison, compare
 from toolkit.experiments.ranking import examples, marks
+from toolkit.experiments.results import recorded
 from toolkit.measuring.table import Table
 from toolkit.models.model import Model
-from toolkit.models.pretrained import train_prior
+from toolkit.models.pretrained import for_programs, train_prior
 from toolkit.search.guided import Guided
-from toolkit.store.datasets import Dataset
+from toolkit.store.datasets import Dataset, load_datasets
 
 ALIASES = {"batched_matmul": "matmul", "three_mm": "matmul"}  # left in, these would give matmul away
 
@@ -30,22 +31,27 @@ def operator(dataset: Dataset) -> str:
     return ALIASES.get(dataset.about["template"], dataset.about["template"])
 
 
-def prior_without(name: str, corpus: Iterable[Dataset]) -> Model:
-    """A ranker trained on every operator but this one."""
-    return train_prior(shard for shard in corpus if operator(shard) != name)
+def prior_without(name: str, corpus: Iterable[Dataset], model: Any = None) -> Model:
+    """A prior trained on every operator but this one: the usual ranker, or a copy of `model`."""
+    return train_prior((shard for shard in corpus if operator(shard) != name), model)
+
+
+def prior_scores(prior: Model, table: Table) -> Any:
+    model, extract = for_programs(prior, table.space)
+    return model.predict(examples(table, extract)[0])
 
 
 def zero_shot(prior: Model, table: Table) -> Guided:
     """A searcher that measures a table's rows in the prior's order, whatever their times turn out to be."""
-    order = np.argsort(prior.predict(examples(table, "loops")[0]), kind="stable")
+    order = np.argsort(prior_scores(prior, table), kind="stable")
     return Guided(first=[table.trials[row].config for row in order], pretrained=False)
 
 
 def prior_marks(prior: Model, table: Table) -> dict[str, float]:
     """How well a prior orders a table. The rows are shuffled, lest the order of their recording break ties."""
-    features, seconds = examples(table, "loops")
+    seconds = np.array([trial.seconds for trial in table.trials])
     rows = np.random.default_rng(0).permutation(len(seconds))
-    return marks(seconds[rows], prior.predict(features[rows]))
+    return marks(seconds[rows], prior_scores(prior, table)[rows])
 
 
 def trials_needed(table: Table, searcher: Searcher, seed: int, within: float = 0.1) -> int:
@@ -55,26 +61,69 @@ def trials_needed(table: Table, searcher: Searcher, seed: int, within: float = 0
     return len(search.trials)
 
 
-def left_out(name: str, corpus: Sequence[Dataset], spaces: Sequence[Dataset] = (), seeds: int = 10) -> pd.DataFrame:
-    """Replay one operator's shards and whole spaces, cold and with a prior that never saw that operator.
+def left_out(
+    name: str, corpus: Sequence[Dataset], spaces: Sequence[Dataset] = (), seeds: int = 10, model: Any = None
+) -> pd.DataFrame:
+    """`replayed` on one operator's shards and whole spaces, with a prior that never saw that operator."""
+    groups = {"corpus": corpus, "spaces": spaces}
+    own = {group: [table for table in tables if operator(table) == name] for group, tables in groups.items()}
+    return replayed(prior_without(name, corpus, model), own, seeds)
+
+
+def replayed(prior: Model, groups: Mapping[str, Sequence[Dataset]], seeds: int = 10) -> pd.DataFrame:
+    """Search each table cold and with the prior.
 
     A row holds one task and seed: the prior's `marks`, what five random rows would score, and `trials_needed`.
     """
-    prior, found = prior_without(name, corpus), []
-    for group, tables in (("corpus", corpus), ("spaces", spaces)):
-        for table in (table for table in tables if operator(table) == name):
-            case: dict[str, Any] = {"group": group, "operator": name, "task": table.name, **prior_marks(prior, table)}
-            searchers = {"cold": Guided(pretrained=False), "fine_tuned": Guided(pretrained=prior)}
-            case["zero_shot"] = trials_needed(table, zero_shot(prior, table), 0)
-            seconds = np.array([trial.seconds for trial in table.trials])
-            for seed in range(seeds):
-                chance = marks(seconds, np.random.default_rng(seed).random(len(seconds)))["top5"]
-                needed = {label: trials_needed(table, searcher, seed) for label, searcher in searchers.items()}
-                found.append(case | {"seed": seed, "chance_top5": chance} | needed)
+    found, searchers = [], {"cold": Guided(pretrained=False), "fine_tuned": Guided(pretrained=prior)}
+    for group, table in ((group, table) for group, tables in groups.items() for table in tables):
+        case: dict[str, Any] = {"group": group, "operator": operator(table), "task": table.name}
+        seconds = np.array([trial.seconds for trial in table.trials])
+        in_order = seconds[np.argsort(prior_scores(prior, table), kind="stable")]
+        case |= prior_marks(prior, table) | {"zero_shot": 1 + int(np.argmax(in_order <= 1.1 * table.optimum))}
+        for seed in range(seeds):
+            chance = marks(seconds, np.random.default_rng(seed).random(len(seconds)))["top5"]
+            needed = {label: trials_needed(table, searcher, seed) for label, searcher in searchers.items()}
+            found.append(case | {"seed": seed, "chance_top5": chance} | needed)
     return pd.DataFrame(found)
 
 
-def crosswise(sources: Mapping[str, Sequence[Dataset]], targets: Mapping[str, Sequence[Dataset]]) -> pd.DataFrame:
+def unseen_templates(seeds: int = 3) -> pd.DataFrame:
+    """`replayed` on the templates' tables, with a prior that learned from the generated programs alone."""
+
+    def compute() -> pd.DataFrame:
+        groups = {group: load_datasets(group) for group in ("corpus", "spaces", "hard")}
+        return replayed(train_prior(load_datasets("generated")), groups, seeds)
+
+    return recorded("transfer-generated", compute)
+
+
+def learning_curve(
+    programs: Sequence[Dataset], tables: Sequence[Dataset], counts: Iterable[int], model: Any = None
+) -> pd.DataFrame:
+    """The `marks` on each table of priors that were trained on so many of the programs, drawn at random."""
+    found, order = [], np.random.default_rng(0).permutation(len(programs))
+    for count in counts:
+        prior = train_prior([programs[n] for n in order[:count]], model)
+        found += [{"programs": count, "operator": operator(table)} | prior_marks(prior, table) for table in tables]
+    return pd.DataFrame(found)
+
+
+def machine(dataset: Dataset) -> str:
+    """The CPU and the instructions that a dataset was recorded with."""
+    target = cast(Any, dataset.space).target
+    return f"{target.model.replace('znver', 'Zen ').replace('rapids', ' Rapids').title()}, {target.instructions}"
+
+
+def between_machines(datasets: Sequence[Dataset], model: Any = None) -> pd.DataFrame:
+    """`crosswise` for the machines that these datasets come from."""
+    machines = {name: [own for own in datasets if machine(own) == name] for name in sorted(set(map(machine, datasets)))}
+    return crosswise(machines, machines, model)
+
+
+def crosswise(
+    sources: Mapping[str, Sequence[Dataset]], targets: Mapping[str, Sequence[Dataset]], model: Any = None
+) -> pd.DataFrame:
     """The `marks` of a prior from each source on each target's shards.
 
     Each template's shapes are dealt into two halves, and a prior is trained on one and scored on the other. So it
@@ -84,12 +133,13 @@ def crosswise(sources: Mapping[str, Sequence[Dataset]], targets: Mapping[str, Se
 
     def half(shard: Dataset) -> int:
         seen = shapes.setdefault(shard.about["template"], [])
-        seen += [shard.about["sizes"]] * (shard.about["sizes"] not in seen)
-        return seen.index(shard.about["sizes"]) % 2
+        own = shard.about.get("sizes", shard.name)  # a generated program has one shape
+        seen += [own] * (own not in seen)
+        return seen.index(own) % 2
 
     found = []
     for source, shards in sources.items():
-        priors = [train_prior(shard for shard in shards if half(shard) != scored) for scored in (0, 1)]
+        priors = [train_prior([shard for shard in shards if half(shard) != scored], model) for scored in (0, 1)]
         for target, tables in targets.items():
             case = {"source": source, "target": target}
             found += [case | {"task": table.name} | prior_marks(priors[half(table)], table) for table in tables]

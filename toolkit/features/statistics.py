@@ -13,14 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from toolkit.core.space import Points, Space, row_keys
+from toolkit.features import hazards
+from toolkit.features.hazards import LINE, log
 
 if TYPE_CHECKING:
     from toolkit.loops.schedules.plans import Plan
     from toolkit.loops.target import Target
 
-VERSION = 1
-LINE = 64
-NAMES = (
+VERSION = 2
+FIRST_NAMES = (
     "vector_kind", "vector_fill", "vectors", "rows", "tile_cells", "register_pressure", "lanes_used", "whole_tiles",
     "unroll", "body_size", "inner_trips", "reduction_length", "depth", "tile_loops",
     "contiguous_accesses", "invariant_accesses", "strided_accesses", "transposed_accesses", "unaligned_accesses",
@@ -32,6 +33,8 @@ NAMES = (
     "operations", "slow_operations", "accumulators", "itemsize", "iterations", "data_vs_l2", "threads",
     "vector_bytes", "registers", "l1_bytes", "l2_bytes", "l3_bytes",
 )  # fmt: skip
+# A version only adds columns at the end, so a model of an earlier one reads the leading columns.
+NAMES = (*FIRST_NAMES, *hazards.NAMES)
 
 
 def has_loops(space: Space) -> bool:
@@ -56,16 +59,17 @@ def _of_every_row(space: Any) -> tuple[dict[bytes, int], NDArray[np.float32]]:
 
 
 def _computed(space: Any, points: Points) -> NDArray[np.float32]:
-    plans, rows = space.plans(points), np.zeros((len(points), len(NAMES)), np.float32)
-    for plan in plans:
-        found = Statistics(plan, space.target).columns()
-        for column, name in enumerate(NAMES):
-            rows[:, column] += plan.share * found[name]
+    rows = np.zeros((len(points), len(NAMES)), np.float32)
+    for plan in space.plans(points):
+        rows += plan.share[:, None] * nest_statistics(plan, space.target)
     return rows
 
 
-def log(amount: Any) -> Any:
-    return np.log2(np.maximum(amount, 2.0**-12))
+def nest_statistics(plan: Plan, target: Target) -> NDArray[np.float32]:
+    found, columns = Statistics(plan, target).columns(), np.empty((len(NAMES), len(plan.each)), np.float32)
+    for column, name in zip(columns, NAMES, strict=True):
+        column[:] = found[name]
+    return columns.T
 
 
 class Statistics:
@@ -100,6 +104,7 @@ class Statistics:
     def columns(self) -> dict[str, Any]:
         plan, summary, target = self.plan, self.summary, self.target
         found = self.shape() | self.accesses() | self.caches()
+        found |= hazards.hazards(self, found)
         costs = ["compute_cost", "latency_cost", "load_cost"]
         extras = ["outer_access_cost", "combine_cost", "loop_cost", "pack_cost"]
         moving = found["l1_traffic"] / 40 + found["l2_traffic"] / 20 + found["l3_traffic"] / 8

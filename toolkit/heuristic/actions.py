@@ -1,4 +1,4 @@
-"""What the policy may do to a function. No action depends on the sizes of its arguments."""
+"""What the policy may do to a function."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ class Action:
     schedule: bool = False
     short_sums: bool = False  # expect few steps in each reduction, so that the lanes go to a loop around it
     light: bool = False  # one vector and a few rows, in place of as many as the registers hold
+    ranked: bool = False  # the ranker chooses the form and the schedules, for the first call's sizes
 
 
 ACTIONS = (
@@ -26,7 +27,10 @@ ACTIONS = (
     Action("schedule", schedule=True),
     Action("outer schedule", schedule=True, short_sums=True),
     Action("light schedule", schedule=True, light=True),
+    Action("ranker's choice", schedule=True, ranked=True),
 )
 NAMES = tuple(action.name for action in ACTIONS)
 EVERY = tuple(range(len(ACTIONS)))
 WIDTHS = tuple(number for number in EVERY if not ACTIONS[number].schedule)
+FIRST_RELEASED = 8  # later actions only add to the end, and count as refused in an earlier table
+CHIEF = tuple(map(NAMES.index, ("default", "schedule", "ranker's choice")))  # those of the shipped policies

@@ -5,20 +5,20 @@ from __future__ import annotations
 import functools
 import hashlib
 import re
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numba
 
-from toolkit.heuristic.actions import ACTIONS
+from toolkit.heuristic.actions import ACTIONS, NAMES
 from toolkit.heuristic.pipeline import Advisor, Choice, Unwanted, advised
 from toolkit.measuring.arguments import Arguments, Snapshot
 from toolkit.measuring.timing import Stopwatch, interleaved
 from toolkit.measuring.verify import Data, Verifier
 
 ROUNDS, WINDOW = 6, 0.0005  # in each round, the fastest call in so many seconds counts
-BUILT: dict[str, tuple[Benchmark, dict[str, Any], dict[str, Any]]] = {}
 
 
 @dataclass(frozen=True)
@@ -44,16 +44,22 @@ def compiled(
         raise error
 
     def wanted(choice: Choice) -> bool:
-        return choice.applied and choice.detail not in seen
+        return choice.applied and key_of(choice) not in seen
 
     choices: dict[Any, Choice] = {}
-    pipeline = advised(Advisor(lambda state: (number, 1.0), written, choices, failed, wanted))
+    example: dict[Any, Sequence[Any]] = {threading.get_ident(): benchmark.cases()[0]}
+    pipeline = advised(Advisor(lambda state: (number, 1.0), written, choices, failed, wanted, example))
     function = numba.njit(benchmark.function, pipeline_class=pipeline, no_cfunc_wrapper=True, **benchmark.options)
     try:
         function.compile(types)
     except Unwanted:
         function = None
     return function, choices[types]
+
+
+def key_of(choice: Choice) -> str:
+    """Equal for equal schedules. The ranker's is compiled for the first call's sizes too, so it equals no other."""
+    return choice.detail and choice.detail + choice.action * ACTIONS[NAMES.index(choice.action)].ranked
 
 
 def code_of(function: Any) -> str:
@@ -72,8 +78,8 @@ def checker(default: Any, arguments: Sequence[Any], fastmath: bool) -> Callable[
     return lambda function: verifier.check(function, case, sensitivity)[0] != "wrong"
 
 
-def build(benchmark: Benchmark, written: Any, actions: Sequence[int]) -> None:
-    """Compile the default and these actions, and keep those that give new code and the default's results."""
+def build(benchmark: Benchmark, written: Any, actions: Sequence[int]) -> Callable[[], dict[str, Any]]:
+    """Compile the default and these actions. Returns what times those with new code and the default's results."""
     types, fastmath = tuple(map(numba.typeof, benchmark.cases()[0])), bool(benchmark.options.get("fastmath"))
     default, choice = compiled(benchmark, written, types, 0, {})
     functions, seen = {"default": default}, {code_of(default): "default"}
@@ -82,26 +88,25 @@ def build(benchmark: Benchmark, written: Any, actions: Sequence[int]) -> None:
     outcomes, refused = row["seconds"], False
     for number in filter(None, actions):
         name = ACTIONS[number].name
-        if refused and ACTIONS[number].schedule:
+        if refused and ACTIONS[number].schedule and not ACTIONS[number].ranked:
             outcomes[name] = "refused"
             continue
         function, choice = compiled(benchmark, written, types, number, seen)
         if not choice.applied:
             outcomes[name], refused = "refused", True
-        elif (first := seen.setdefault(choice.detail or code_of(function), name)) != name:
+        elif (first := seen.setdefault(key_of(choice) or code_of(function), name)) != name:
             outcomes[name] = first
         elif all(agrees(function) for agrees in checks):
             functions[name] = function
         else:
             outcomes[name] = "wrong"
-    BUILT[benchmark.name] = benchmark, row, functions
+    return functools.partial(measure, benchmark, row, functions)
 
 
-def measure(name: str) -> dict[str, Any]:
+def measure(benchmark: Benchmark, row: dict[str, Any], functions: dict[str, Any]) -> dict[str, Any]:
     """A built program's row of the table. Each action has its seconds by case and round, or else a word: the name of
     an action with the same code, "refused" or "wrong".
     """
-    benchmark, row, functions = BUILT.pop(name)
     seconds: dict[str, list[list[float]]] = {action: [] for action in functions}
     for arguments in benchmark.cases():
         timed = functools.partial(Stopwatch(arguments).fastest, seconds=WINDOW, calls=2)

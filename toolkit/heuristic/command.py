@@ -13,7 +13,7 @@ from toolkit.core.errors import LooplabError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", type=Path, help="where policy.npz and the checkpoint go; training resumes from what is there")
-    add("--table", help="train on a recorded table: avx512, avx2 or a file (default: time the programs here, once)")
+    add("--table", help="train on a recorded table: avx2, generated-avx2 or a file (default: time them here, once)")
     add("--live", action="store_true", help="build and time the programs in every iteration")
     add("--programs", type=Path, help="a Python file with a list PROGRAMS of Benchmarks (default: the suite)")
     add("--iterations", type=int, default=30, help="train until there are so many in all (default: 30)")
@@ -53,7 +53,8 @@ def programs_of(options: argparse.Namespace, actions: tuple[int, ...]) -> Any:
 def main(options: argparse.Namespace) -> int:
     import statistics
 
-    from toolkit.heuristic.actions import EVERY, WIDTHS
+    from toolkit.heuristic.actions import CHIEF, EVERY, WIDTHS
+    from toolkit.heuristic.table import load_timings
     from toolkit.heuristic.training import Training, checkpoint
 
     if options.table and (options.live or options.programs):
@@ -63,9 +64,12 @@ def main(options: argparse.Namespace) -> int:
     actions, logged = WIDTHS if options.widths else EVERY, Training.load(options.log) if options.log else None
     if checkpoint(options.folder).exists():
         training = Training.load(options.folder)
-        if training.policy.actions != actions:
+        if (training.policy.actions == WIDTHS) != options.widths:
             raise LooplabError(f"{options.folder} was begun {'without' if options.widths else 'with'} --widths.")
+        actions = training.policy.actions
     else:
+        chief = options.table and not options.widths and load_timings(options.table).actions == CHIEF
+        actions = CHIEF if chief else actions
         training = Training(logged.policy.instructions if logged else "", actions, options.seed)
     for observations in logged.log if logged else ():
         if observations not in training.log:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from toolkit.heuristic.training import ITERATIONS, Training
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 FOLDS = 5
+CAUTIONS, SAFE = (1.0, 2.0, 4.0, 7.0, 15.0), 0.98  # odds to choose from, and the share that must be no slower
 
 
 def folds(timings: Timings, seed: int = 0) -> Iterator[Mask]:
@@ -58,6 +60,19 @@ def held_out(timings: Timings, actions: Sequence[int] = EVERY, seed: int = 0, it
         policies = Training(timings.instructions, actions, seed).run(timings.only(~unseen), iterations)
         chosen[:, unseen] = [policy.decide(timings.states[unseen]) for policy in policies]
     return chosen
+
+
+def cautious(timings: Timings, seed: int = 0) -> Policy:
+    """A policy trained on the whole table, with the least odds at which its held-out families are `SAFE`."""
+    chosen = np.zeros((len(CAUTIONS), len(timings.names)), int)
+    for unseen in folds(timings, seed):
+        policy = Training(timings.instructions, timings.actions, seed).run(timings.only(~unseen))[-1]
+        chosen[:, unseen] = [policy.decide(timings.states[unseen], odds) for odds in CAUTIONS]
+    safe = [
+        odds for odds, actions in zip(CAUTIONS, chosen, strict=True) if 1 - regressed(timings, actions).mean() >= SAFE
+    ]
+    policy = Training(timings.instructions, timings.actions, seed).run(timings)[-1]
+    return replace(policy, odds=min(safe, default=CAUTIONS[-1]))
 
 
 def rivals(timings: Timings, actions: Sequence[int] = EVERY, seed: int = 0) -> dict[str, Ints]:

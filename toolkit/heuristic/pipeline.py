@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from toolkit.heuristic.actions import ACTIONS
 from toolkit.heuristic.policy import Policy, State
 from toolkit.heuristic.state import read_state
 from toolkit.loops.reading.definitions import definition
-from toolkit.loops.runtime.internals import cache_on_disk, core, hintable_passes
+from toolkit.loops.runtime.internals import cache_on_disk, core, hintable_passes, note_first_calls
 
 
 @dataclass
@@ -42,6 +43,7 @@ class Advisor:
     choices: dict[Any, Choice]
     failed: Callable[[Exception], None]
     wanted: Callable[[Choice], bool] = lambda choice: True  # the recorder has no use for the same code twice
+    examples: dict[Any, Sequence[Any]] = field(default_factory=dict)  # by thread, the call that is being compiled
 
 
 class Replaced(Exception):
@@ -81,7 +83,8 @@ class Advise(core.compiler_machinery.AnalysisPass):
                     raise LooplabError("its source cannot be found")
                 if state.locals or any("RecursiveCall" in type(kind).__name__ for kind in state.typemap.values()):
                     raise LooplabError("it calls itself, or overrides types with `locals=`")
-                made, choice.detail = scheduled(state.func_id.func, advisor.written, state.args, flags, action)
+                function, example = state.func_id.func, advisor.examples.get(threading.get_ident())
+                made, choice.detail = scheduled(function, advisor.written, state.args, flags, action, example)
             state.metadata["hints"] = (action.width, action.interleave, 0)
         except LooplabError as refusal:
             choice.applied, choice.detail = False, str(refusal)
@@ -137,8 +140,9 @@ def advised_dispatcher(
         cache_on_disk(dispatcher, policy.fingerprint, fingerprint(), fingerprint(Path(__file__).parent))
 
     written = written or source_of(function)
-    pipeline = advised(Advisor(policy.choose, written, choices, failed))
-    dispatcher = numba.njit(function, **{**options, "cache": False}, pipeline_class=pipeline)
+    advisor = Advisor(policy.choose, written, choices, failed)
+    dispatcher = numba.njit(function, **{**options, "cache": False}, pipeline_class=advised(advisor))
+    note_first_calls(dispatcher, advisor.examples)
     dispatcher.enable_caching, dispatcher.written = enable_caching, written
     if options.get("cache"):
         enable_caching()

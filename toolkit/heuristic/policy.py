@@ -31,11 +31,31 @@ COUNTS = (
     *("contiguous in an outer loop", "reused by an outer loop", "of unknown layout"),
     *("of 1 or 2 bytes", "of 4 bytes", "of 8 bytes", "recurrences"),
     *("carried floats", "carried integers", "carried by outer loops", "ordered sums", "raising divisions", "fastmath"),
+    *("array operators", "array functions", "array slices", "array stores", "array reductions", "matrix products"),
+    *("array axes", "while loops"),
 )
+FIRST_COUNTS = 44  # later counts only add to the end, and are zero in an earlier table, policy or log
+WORK = [COUNTS.index(name) for name in ("array operators", "array reductions")]
 HIDDEN = (48, 24)
 STEP, DECAY, BORROWED = 0.01, 0.002, 0.25  # Adam's step size, weight decay, and the share of counts made noisy
-ODDS = 7.0  # an action must be so many times as probable as the default to replace it
+ODDS = 7.0
 POLICIES, SHIPPED = Path(__file__).with_name("policies"), {"AVX-512": "avx512", "AVX2": "avx2"}
+BORROWING = {"NEON": "AVX2"}  # the actions take their lanes and registers from the CPU, so a policy can be lent
+
+
+def padded(state: Sequence[Any]) -> State:
+    return (*state, *[0] * (len(COUNTS) - len(state))) if len(state) == FIRST_COUNTS else tuple(state)
+
+
+def widened(states: ArrayLike) -> Floats:
+    """`padded`, for many states at once."""
+    counts = np.asarray(states)
+    return np.concatenate([counts, np.zeros((*counts.shape[:-1], len(COUNTS) - counts.shape[-1]))], axis=-1)
+
+
+def is_known(counts: Any) -> bool:
+    """Whether these are the names of the counts, in this release or the first."""
+    return counts in (list(COUNTS), list(COUNTS[:FIRST_COUNTS]))
 
 
 def softmax(scores: Floats) -> Floats:
@@ -45,12 +65,23 @@ def softmax(scores: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Policy:
-    """Each layer's last row is its bias. Counts are cut off at `limits`, the largest that training saw."""
+    """Each layer's last row is its bias. Counts are cut off at `limits`, the largest that training saw.
+
+    An action must be `odds` times as probable as the default to replace it.
+    """
 
     layers: tuple[Floats, ...]
     limits: Floats
     actions: tuple[int, ...]
     instructions: str
+    odds: float = ODDS
+
+    @classmethod
+    def of(cls, layers: Sequence[Any], limits: Any, *about: Any) -> Policy:
+        """From stored weights, which may lack the later counts."""
+        first, *rest = (np.array(layer, float) for layer in layers)
+        first = np.vstack([first[:-1], np.zeros((len(COUNTS) - len(limits), first.shape[1])), first[-1:]])
+        return cls((first, *rest), np.array(padded(limits), float), *about)
 
     @classmethod
     def untrained(cls, instructions: str, actions: Sequence[int] = EVERY, seed: int = 0) -> Policy:
@@ -61,7 +92,7 @@ class Policy:
 
     def activations(self, states: ArrayLike) -> list[Floats]:
         """The input of each layer, and then the probabilities."""
-        found = [np.log1p(np.minimum(states, self.limits))]
+        found = [np.log1p(np.minimum(widened(states), self.limits))]
         for layer in self.layers:
             scores = found[-1] @ layer[:-1] + layer[-1]
             found.append(softmax(scores) if layer is self.layers[-1] else np.maximum(scores, 0))
@@ -70,10 +101,12 @@ class Policy:
     def probabilities(self, states: ArrayLike) -> Floats:
         return self.activations(states)[-1]
 
-    def decide(self, states: ArrayLike, odds: float = ODDS) -> NDArray[np.int64]:
-        """The number of each state's most probable action; the default where it is unsure, or there is no loop."""
-        chances = self.probabilities(states)
-        sure = (chances.max(axis=-1) >= odds * chances[..., 0]) & (np.asarray(states)[..., 0] > 0)
+    def decide(self, states: ArrayLike, odds: float | None = None) -> NDArray[np.int64]:
+        """The number of each state's most probable action; the default where it is unsure, or there is no work."""
+        chances, counts = self.probabilities(states), widened(states)
+        knows_arrays = self.layers[0][WORK].any()  # one of the first release does not
+        works = (counts[..., 0] > 0) | (counts[..., WORK].any(axis=-1) & knows_arrays)
+        sure = (chances.max(axis=-1) >= (self.odds if odds is None else odds) * chances[..., 0]) & works
         return np.where(sure, np.array(self.actions)[chances.argmax(axis=-1)], 0)
 
     def choose(self, state: State) -> tuple[int, float]:
@@ -102,25 +135,26 @@ class Policy:
     @property
     def fingerprint(self) -> str:
         numbers = b"".join(array.tobytes() for array in (*self.layers, self.limits))
-        return hashlib.sha256(numbers + repr((self.actions, ODDS)).encode()).hexdigest()[:16]
+        return hashlib.sha256(numbers + repr((self.actions, self.odds)).encode()).hexdigest()[:16]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Atomically, since a compiler may be reading it."""
         layers: dict[str, Any] = {f"layer{n}": layer.astype(np.float32) for n, layer in enumerate(self.layers)}
         words: Any = {"counts": "|".join(COUNTS), "actions": "|".join(NAMES[number] for number in self.actions)}
         about: dict[str, Any] = {"format": FORMAT, "instructions": self.instructions, "limits": self.limits}
-        np.savez_compressed(archive := io.BytesIO(), **about, **layers, **words)
+        np.savez_compressed(archive := io.BytesIO(), **about, odds=self.odds, **layers, **words)
         write_whole(Path(path), archive.getvalue())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Policy:
         try:
             with open(path, "rb") as file, np.load(file) as fields:
-                if fields["format"] != FORMAT or str(fields["counts"]) != "|".join(COUNTS):
+                if fields["format"] != FORMAT or not is_known(str(fields["counts"]).split("|")):
                     raise ValueError("another version of Looplab wrote it")
                 layers = tuple(fields[f"layer{n}"].astype(float) for n in range(len(HIDDEN) + 1))
                 actions = tuple(NAMES.index(name) for name in str(fields["actions"]).split("|"))
-                policy = cls(layers, fields["limits"], actions, str(fields["instructions"]))
+                odds = float(fields.get("odds", ODDS))
+                policy = cls.of(layers, fields["limits"], actions, str(fields["instructions"]), odds)
             chances = policy.probabilities(np.ones(len(COUNTS)))
             if chances.shape != (len(actions),) or not np.isfinite(chances).all() or actions[0]:
                 raise ValueError("its weights are damaged")
@@ -131,5 +165,5 @@ class Policy:
 
 def shipped(instructions: str) -> Policy | None:
     """The policy that comes with Looplab for this instruction set, if there is one."""
-    name = SHIPPED.get(instructions)
-    return Policy.load(POLICIES / f"{name}.npz") if name else None
+    name = SHIPPED.get(BORROWING.get(instructions, instructions))
+    return replace(Policy.load(POLICIES / f"{name}.npz"), instructions=instructions) if name else None

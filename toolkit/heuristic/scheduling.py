@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from numba import config
 
 from toolkit.core.errors import LooplabError
+from toolkit.core.space import Config
 from toolkit.heuristic.actions import Action
 from toolkit.loops.loading import load_module
 from toolkit.loops.program import Program
-from toolkit.loops.reading.capture import capture
-from toolkit.loops.schedules.space import ScheduleSpace
+from toolkit.loops.reading.capture import Source, capture
+from toolkit.loops.schedules.space import FORM, ScheduleSpace
 from toolkit.loops.target import host
 from toolkit.loops.writing.module import Module
+from toolkit.measuring.arguments import Arguments, Snapshot
 
 SHORT_SUM, LIGHT = 4, {"vectors": 1, "rows": 4}
+WARM_UP = 2000  # a first call with fewer operations is taken for one that only has the function compiled
+MOST_BYTES = 256 << 20  # larger arguments are not copied to learn their sizes
+PURE = ("numpy", "math", "cmath", "numba", "toolkit")  # packages whose functions leave no trace outside
 
 
 def guarded(module: Module) -> Module:
-    """No size is known, so a loop that turns out too short to fill a vector runs as written."""
+    """A loop that turns out too short to fill a vector runs as written, unless it was known to be short."""
     for writer in module.writers:
         filled = []
         for nest in writer.site.nests:
@@ -32,12 +39,26 @@ def guarded(module: Module) -> Module:
                 for n in lengths
                 if n.terms and {name.partition(".")[0] for name in n.names} <= writer.site.inputs.keys()
             ]
-            filled += [f"{n} >= {schedule.width}" for n in known]
+            seen = writer.site.observed.values
+            filled += [f"{n} >= {schedule.width}" for n in known if (n.given(seen).constant or 64) >= schedule.width]
         writer.conditions[:0] = dict.fromkeys(filled)
     return module
 
 
-def read(function: Any, definition: Any, types: Sequence[Any], flags: Any) -> Program:
+def copied(example: Sequence[Any] | None, source: Source, types: Sequence[Any]) -> Sequence[Any] | None:
+    """A copy of the first call's arguments, if a few steps of the function can be run on it without any effect."""
+    example = [getattr(value, "value", value) for value in example or ()]  # numba wraps a default
+    plain = all(type(value) is np.ndarray or isinstance(value, int | float | complex | np.number) for value in example)
+    if not plain or len(example) != len(types) or sum(getattr(value, "nbytes", 0) for value in example) > MOST_BYTES:
+        return None
+    nodes = [node for tree in (ast.parse(source.preamble), source.tree) for node in ast.walk(tree)]
+    imports = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+    packages = {getattr(node, "module", node.names[0].name).partition(".")[0] for node in imports}
+    escapes = source.held or packages - {*PURE} or any(isinstance(node, ast.With) for node in nodes)
+    return None if escapes else Arguments(Snapshot(example)).values
+
+
+def read(function: Any, definition: Any, types: Sequence[Any], flags: Any, example: Any = None) -> Program:
     """The nests that may be rearranged under numba's `flags` with no change in results or errors."""
     fastmath = flags.fastmath.flags if flags.fastmath else set()
     tree, lines = definition
@@ -54,15 +75,18 @@ def read(function: Any, definition: Any, types: Sequence[Any], flags: Any) -> Pr
         "boundscheck": flags.boundscheck or config.BOUNDSCHECK,
     }
     source = replace(source, helpers={name: source.helpers[name] for name in alike})
-    program = Program(source, types, options, exact=not ("fast" in fastmath or {"reassoc", "contract"} <= fastmath))
+    exact, arguments = not ("fast" in fastmath or {"reassoc", "contract"} <= fastmath), copied(example, source, types)
+    program = Program(source, types, options, exact=exact, arguments=arguments)
+    if arguments is not None and sum(summary.work for summary in program.summaries) < WARM_UP:
+        program = Program(source, types, options, exact=exact)
+    for site in (site for sites in program.forms.values() for site in sites):
+        site.faults = []  # so the statements as written are compiled too, and no call needs Python
     if not program.sites:
-        raise LooplabError(str(next(iter(program.refusals.values()), "it has no loop")))
+        raise LooplabError(str(next(iter(program.refusals.values()), "it has no loop and no array code")))
     return program
 
 
-def scheduled(function: Any, definition: Any, types: Sequence[Any], flags: Any, action: Action) -> tuple[Any, str]:
-    """A Python function for numba to compile in place of this one, and its schedule in words."""
-    program = read(function, definition, types, flags)
+def by_rule(program: Program, action: Action) -> tuple[ScheduleSpace, Config]:
     summaries = program.summaries
     if action.short_sums:
         summaries = [
@@ -73,7 +97,24 @@ def scheduled(function: Any, definition: Any, types: Sequence[Any], flags: Any, 
     for knob, value in chosen.items():
         if action.light and (most := LIGHT.get(knob.rpartition("_")[2])) and isinstance(value, int) and value:
             chosen[knob] = min(value, most)
-    module = guarded(Module(program, space.schedules(chosen), {}, host().vector_bytes))
+    return space, chosen
+
+
+def by_ranker(program: Program) -> tuple[ScheduleSpace, Config]:
+    from toolkit.models.pretrained import load_prior
+    from toolkit.search.favourites import favourite
+
+    space = ScheduleSpace(program.summaries, host(), forms=program.other_forms)
+    return space, favourite(space, load_prior())
+
+
+def scheduled(
+    function: Any, definition: Any, types: Sequence[Any], flags: Any, action: Action, example: Any = None
+) -> tuple[Any, str]:
+    """A Python function for numba to compile in place of this one, and its schedule in words."""
+    program = read(function, definition, types, flags, example if action.ranked else None)
+    space, chosen = by_ranker(program) if action.ranked else by_rule(program, action)
+    module = guarded(Module(program, space.schedules(chosen), {FORM: space.form_of(chosen)}, host().vector_bytes))
     made = getattr(load_module(module.linked("final")), module.name["scheduled"])
     # numba's cache and its messages find a function by these names.
     made.__module__, made.__name__, made.__qualname__ = function.__module__, function.__name__, function.__qualname__

@@ -1,4 +1,4 @@
-"""The state: 44 static counts from numba's typed IR. No size, and nothing that needs a nest's analysis.
+"""The state: 52 static counts from numba's typed IR. No size, and nothing that needs a nest's analysis.
 
 "Hot" loops are the most deeply nested ones. Operations and accesses are counted inside them.
 """
@@ -27,6 +27,9 @@ OPERATIONS = {
     "library calls": "exp log sin cos tan tanh atan2 arctan2 erf log1p expm1 log2 log10 hypot",
 }
 KINDS = {name: kind for kind, names in OPERATIONS.items() for name in names.split()}
+REDUCTIONS = ("sum", "mean", "var", "std", "min", "max", "argmin", "argmax", "norm", "any", "all")
+ON_ARRAYS = dict.fromkeys(REDUCTIONS, "array reductions") | dict.fromkeys(("dot", "matmul"), "matrix products")
+ON_ARRAYS |= dict.fromkeys(("where", "maximum", "minimum", "absolute", "clip"), "array operators")
 DATA = -1  # among the loops that a value follows: it was read from an array, or carried from an earlier step
 
 
@@ -82,6 +85,7 @@ class Counting:
         counts.update({"loops": 1, "hot loops": hot})
         targets = [target for label in loop.body - {header} for target, _ in self.graph.successors(label)]
         counts["early exits"] += sum(target not in loop.body for target in targets)
+        counts["while loops"] += not steps
         counts["bounds from data"] += DATA in bounds or not steps
         counts["triangular loops"] += bool(bounds) and DATA not in bounds
 
@@ -89,6 +93,7 @@ class Counting:
         counts, around = self.counts, self.around[label]
         hot = len(around) == self.depth > 0
         if isinstance(statement, ir.SetItem | ir.StaticSetItem):
+            counts["array stores"] += isinstance(self.types[statement.value.name], types.Array)
             self.access(statement.target, getattr(statement, "index_var", statement.index), around, writes=True)
         counts["branches"] += hot and isinstance(statement, ir.Branch) and label != around[-1]
         if not isinstance(statement, ir.Assign):
@@ -110,6 +115,7 @@ class Counting:
             if not isinstance(kind, types.Array):
                 self.access(value.value, value.index if op == "getitem" else value.index_var, around, writes=False)
                 follows.add(DATA)
+            counts["array slices"] += isinstance(kind, types.Array)
         elif op == "getattr" and value.attr in ("shape", "size"):
             follows.clear()
         elif op in ("binop", "inplace_binop", "unary", "call"):
@@ -120,10 +126,16 @@ class Counting:
         called = self.types[value.func.name] if value.op == "call" else None
         function = getattr(called, "typing_key", None) if value.op == "call" else value.fn
         what = KINDS.get(getattr(function, "__name__", ""))
+        given = (kind, getattr(called, "this", None), *(self.types[v.name] for v in value.list_vars()))
         if function is len:
             follows.clear()
-        elif any(isinstance(t, types.Array) for t in (kind, *(self.types[v.name] for v in value.list_vars()))):
+        elif axes := [t.ndim for t in given if isinstance(t, types.Array)]:
             counts["array operations in loops"] += bool(around)
+            counts["array axes"] = max(counts["array axes"], *axes)
+            name = str(getattr(function, "__name__", function)).rpartition(".")[2]
+            if sort := ON_ARRAYS.get(name, "array operators" if what else None):
+                counts[sort] += 1
+            counts["array functions"] += what in ("roots", "library calls")
         elif isinstance(called, types.Dispatcher):
             counts["helper calls"] += bool(around)
         elif function is range:

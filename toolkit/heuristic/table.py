@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from toolkit.core.errors import LooplabError
-from toolkit.heuristic.actions import NAMES
-from toolkit.heuristic.policy import COUNTS, Floats
+from toolkit.heuristic.actions import FIRST_RELEASED, NAMES
+from toolkit.heuristic.policy import Floats, is_known, padded
 from toolkit.store.datasets import SUFFIX, folder, read_json
 
 WRONG = 100  # a wrong result counts as so many times slower than the default
@@ -21,7 +21,7 @@ WRONG = 100  # a wrong result counts as so many times slower than the default
 
 def row_seconds(row: Mapping[str, Any], action: str) -> Floats:
     """An action's seconds by case and round. A refused action gives the default's code."""
-    found = row["seconds"].get(action)
+    found = row["seconds"].get(action, "refused" if action in NAMES[FIRST_RELEASED:] else None)
     if isinstance(found, str):
         return row_seconds(row, found if found in NAMES else "default") * (WRONG if found == "wrong" else 1)
     return row_seconds(row, "default") * np.nan if found is None else np.array(found)
@@ -47,6 +47,11 @@ class Timings:
         return self.about["instructions"]
 
     @property
+    def actions(self) -> tuple[int, ...]:
+        """Those that were timed."""
+        return tuple(map(NAMES.index, self.about["actions"]))
+
+    @property
     def speedups(self) -> Floats:
         """By program and action: the default's median time over the action's."""
         medians = np.median(self.times, axis=2)
@@ -62,14 +67,14 @@ class Timings:
 
 
 def load_timings(name: str | os.PathLike[str]) -> Timings:
-    """A file that `record` wrote, or a shipped table: "avx512", "avx2", or a release such as "numba-0.63.1"."""
+    """A file that `record` wrote, or a shipped table such as "generated-avx512", "avx2" or "numba-0.63.1"."""
     shipped = {path.name.removesuffix(SUFFIX): path for path in sorted((folder() / "heuristic").glob(f"*{SUFFIX}"))}
     path = shipped.get(str(name), Path(name))
     if not path.is_file():
         raise LooplabError(f"There is no table {str(name)!r}. Name a recorded file, or one of: {', '.join(shipped)}.")
     about = read_json(path)
-    if about.get("counts") != list(COUNTS) or not about.get("programs"):
+    if not is_known(about.get("counts")) or not about.get("programs"):
         raise LooplabError(f"{path} holds no programs with this Looplab's counts. Record it again.")
     rows = about["programs"].values()
-    families, states = (np.array([row[key] for row in rows]) for key in ("family", "state"))
+    families, states = np.array([row["family"] for row in rows]), np.array([padded(row["state"]) for row in rows])
     return Timings(np.array(list(about["programs"])), families, states, np.array([*map(row_times, rows)]), about)

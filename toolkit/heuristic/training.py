@@ -12,8 +12,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from toolkit.core.errors import LooplabError
-from toolkit.heuristic.actions import EVERY, NAMES
-from toolkit.heuristic.policy import COUNTS, Floats, Policy, State
+from toolkit.heuristic.actions import EVERY, FIRST_RELEASED, NAMES
+from toolkit.heuristic.policy import COUNTS, Floats, Policy, State, is_known, padded
 from toolkit.heuristic.qtable import QTable
 from toolkit.store.datasets import FORMAT, read_json, write_json
 
@@ -62,7 +62,7 @@ class Training:
 
     def learn(self, observations: Iterable[Observation]) -> Policy:
         """Update the Q-table and fit the network. The observations may come from any policy at all."""
-        now, seen = len(self.log), [(tuple(state), action, reward) for state, action, reward in observations]
+        now, seen = len(self.log), [(padded(state), action, reward) for state, action, reward in observations]
         if not seen or not all(len(s) == len(COUNTS) and a in EVERY and 0 < r < np.inf for s, a, r in seen):
             raise LooplabError(f"Give observations of {len(COUNTS)} counts, an action's number and a speed-up above 0.")
         for state, action, reward in seen:
@@ -92,12 +92,11 @@ class Training:
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Training:
         saved = read_json(checkpoint(folder))
-        if saved.get("counts") != list(COUNTS) or saved.get("names") != list(NAMES):
+        if not is_known(saved.get("counts")) or saved.get("names") not in (list(NAMES), list(NAMES[:FIRST_RELEASED])):
             raise LooplabError(f"{folder} was trained with other counts or actions. Train into a new folder.")
         training = cls(saved["instructions"], saved["actions"], saved["seed"])
-        layers = tuple(map(np.array, saved["layers"]))
-        training.policy = replace(training.policy, layers=layers, limits=np.array(saved["limits"]))
-        training.log = [[(tuple(state), action, reward) for state, action, reward in seen] for seen in saved["log"]]
+        training.policy = Policy.of(saved["layers"], saved["limits"], training.policy.actions, saved["instructions"])
+        training.log = [[(padded(state), action, reward) for state, action, reward in seen] for seen in saved["log"]]
         for now, seen in enumerate(training.log):
             for observation in seen:
                 training.table.update(*observation, now)

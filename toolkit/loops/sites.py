@@ -146,7 +146,17 @@ class Site:
         calls = max(self.observed.calls, 1)
         times = {id(step.what): math.ceil(calls * step.times) for step in self.checks + self.steps}
         found = [summarise(n, itemsizes, sizes, times[id(n)], not self.loop or n.is_irregular) for n in self.nests]
-        return [replace(s, shares=self.can_share(n)) for n, s in zip(self.nests, found, strict=True)]
+
+        def size(arrays: set[str]) -> int:
+            shapes = {a: [n for name, n in sizes.items() if name.startswith(f"{a}.shape[")] for a in arrays}
+            return sum(itemsizes[array] * math.prod(shape) for array, shape in shapes.items())
+
+        whole = size({access.cell.array for nest in self.pieces for access in nest.accesses})
+        for place, nest in enumerate(self.nests):
+            filled = {access.cell.array for access in nest.accesses if access.writes} & self.arrays.keys()
+            traits = replace(found[place].traits, site_bytes=whole, temporary_bytes=size(filled) * (not self.repeated))
+            found[place] = replace(found[place], shares=self.can_share(nest), traits=traits)
+        return found
 
     def can_share(self, nest: Nest) -> bool:
         """Whether threads can share a nest. Their copies of an array are contiguous, so it must be."""

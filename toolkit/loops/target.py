@@ -22,6 +22,11 @@ class Target:
     registers: int
     caches: tuple[int, int, int]
 
+    @property
+    def model(self) -> str:
+        """LLVM's name for the CPU, such as znver5."""
+        return self.cpu.rpartition("(")[2].rstrip(")")
+
     def __str__(self) -> str:
         return f"{self.cpu}, {self.instructions}"
 

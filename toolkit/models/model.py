@@ -64,6 +64,11 @@ def fit_records(model: Fitted, records: Sequence[Record], extract: Extractor) ->
     if len(parts) == 1:
         features = parts[0]
     elif hasattr(parts[0], "__array__"):
+        if len(widths := {np.shape(part)[1:] for part in parts}) > 1:
+            raise LooplabError(
+                f"The features of these tasks have unequal widths ({', '.join(str(w[-1]) for w in sorted(widths))}). A "
+                "model of several tasks needs an extractor that gives the same columns for each, as loop statistics do."
+            )
         features = np.concatenate(parts)
     else:
         features = [row for part in parts for row in part]

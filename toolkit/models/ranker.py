@@ -11,13 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from toolkit.core.errors import LooplabError
-from toolkit.models.losses import LOSSES, Loss, objective
+from toolkit.models.losses import LOSSES, Loss, Objective, objective
 from toolkit.models.metrics import pairwise_accuracy
 from toolkit.models.model import group_rows
 from toolkit.models.trees import Trees, main_names
 
-FORMAT = 1
+FORMATS = (1, 2)  # the second adds a baseline
 HEADER = "looplab="
+Matrix = NDArray[np.float32]
 
 # LightGBM's own defaults learn nothing from fewer than 40 rows, and a search has to learn from ten.
 PARAMETERS: dict[str, Any] = {
@@ -45,6 +46,10 @@ class Ranker:
     `leaves` grow with the data unless given, and `params` overrides any LightGBM parameter. It is a scikit-learn
     estimator, whose `score` is pairwise accuracy.
     """
+
+    baseline_: int | None = None
+    feature_names_: list[str] | None
+    feature_version_: int | None
 
     def __init__(
         self,
@@ -74,26 +79,33 @@ class Ranker:
         times = np.where(np.isnan(times), np.inf, times)
         # Each new set of trials gets new random splits, or every round of a search would repeat the same mistakes.
         rng = np.random.default_rng(None if self.random_state is None else [self.random_state, len(times)])
-        derivatives = objective(self.loss, times, group_rows(groups, len(times)), rng)
-        rounds, leaves = (30, 8) if len(times) <= 600 else (100, 31)
+        self.boost(matrix, objective(self.loss, times, group_rows(groups, len(times)), rng), rng)
+        columns = getattr(features, "columns", None)
+        self.feature_names_ = None if columns is None else [str(name) for name in columns]
+        return self
+
+    def boost(self, matrix: Matrix, loss: Objective, rng: np.random.Generator, baseline: int | None = None) -> None:
+        """Grow the trees. With a `baseline`, their sum is added to that column."""
+        rounds, leaves = (30, 8) if len(matrix) <= 600 else (100, 31)
         parameters = PARAMETERS | {"num_leaves": self.leaves or leaves, "seed": int(rng.integers(2**31))}
         parameters |= main_names(self.params or {})
+        if str(parameters.get("num_class", 1)) != "1":
+            raise LooplabError("A ranker gives one score to each configuration, so leave num_class out of its params.")
         rounds = parameters.pop("num_iterations", self.rounds or rounds)
-        self.trees_ = Trees.boost(matrix, derivatives, rounds, parameters)
-        self.n_features_in_ = matrix.shape[1]
-        columns = getattr(features, "columns", None)
-        self.feature_names_: list[str] | None = None if columns is None else [str(name) for name in columns]
-        self.feature_version_: int | None = None
-        return self
+        self.trees_ = Trees.boost(matrix, loss, rounds, parameters)
+        self.n_features_in_, self.baseline_ = matrix.shape[1], baseline
+        self.feature_names_, self.feature_version_ = None, None
 
     def predict(self, features: ArrayLike) -> NDArray[np.float64]:
         trees, matrix = self._fitted(), _matrix(features)
+        if self.feature_version_ is not None:  # later versions of the loop statistics only add columns
+            matrix = np.ascontiguousarray(matrix[:, : self.n_features_in_])
         if matrix.shape[1] != self.n_features_in_:
             raise LooplabError(
                 f"This ranker was fitted on {self.n_features_in_} features and was given {matrix.shape[1]}. "
                 "Use the same extractor and space for both."
             )
-        return trees.predict(matrix)
+        return trees.predict(matrix) + (0 if self.baseline_ is None else matrix[:, self.baseline_])
 
     def score(self, features: ArrayLike, seconds: ArrayLike) -> float:
         return pairwise_accuracy(seconds, self.predict(features))
@@ -112,7 +124,8 @@ class Ranker:
     def save(self, path: str | Path) -> None:
         """Write LightGBM's text format, with one more line that says which features the model reads."""
         first, rest = self._fitted().text.split("\n", 1)
-        about = {"format": FORMAT, "version": self.feature_version_, "count": self.n_features_in_}
+        about = {"format": 1, "version": self.feature_version_, "count": self.n_features_in_}
+        about |= {} if self.baseline_ is None else {"format": 2, "baseline": self.baseline_}
         # LightGBM splits a header line at every "=".
         header = json.dumps(about | {"names": self.feature_names_}).replace("=", "\\u003d")
         Path(path).write_text(f"{first}\n{HEADER}{header}\n{rest}", encoding="utf-8", newline="\n")
@@ -124,13 +137,13 @@ class Ranker:
             text = Path(path).read_text(encoding="utf-8")
             first, header, rest = text.split("\n", 2)
             about = json.loads(header.removeprefix(HEADER))
-            if about["format"] != FORMAT:
-                raise ValueError(f"it has format {about['format']}, and this Looplab reads format {FORMAT}")
+            if about["format"] not in FORMATS:
+                raise ValueError(f"it has format {about['format']}, and this Looplab reads up to {FORMATS[-1]}")
             if "end of trees" not in rest:
                 raise ValueError("it is cut short")
             ranker = cls()
             ranker.n_features_in_, ranker.feature_names_ = about["count"], about["names"]
-            ranker.feature_version_ = about["version"]
+            ranker.feature_version_, ranker.baseline_ = about["version"], about.get("baseline")
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise LooplabError(f"Cannot read {path} as a ranker ({error}). Give a file from Ranker.save.") from error
         ranker.require(names, version, f"The model in {path}")
@@ -139,7 +152,9 @@ class Ranker:
 
     def require(self, names: Sequence[str] | None, version: int | None, subject: str = "This ranker") -> None:
         """Refuse to be used on other features than those that it was trained on."""
-        if version is not None and self.feature_version_ != version:
+        earlier = version is not None and 0 < (self.feature_version_ or 0) < version
+        names = names[: self.n_features_in_] if earlier and names is not None else names
+        if version is not None and self.feature_version_ != version and not earlier:
             fault = f"was made for version {self.feature_version_} of its features, and these are version {version}"
         elif names is not None and self.feature_names_ != list(names):
             fault = "was made for features with other names"
@@ -167,7 +182,7 @@ class Ranker:
         return f"Ranker({', '.join(shown)})"
 
 
-def _matrix(features: ArrayLike) -> NDArray[np.float32]:
+def _matrix(features: ArrayLike) -> Matrix:
     try:
         matrix = np.ascontiguousarray(features, np.float32)
     except (TypeError, ValueError) as error:

@@ -15,6 +15,8 @@ from toolkit.search.guided import Guided
 from toolkit.search.unseen import Unseen
 
 HOPE = 0.6  # the share of a group's time that its first trial may save; the hope fades with each further one
+SWEEPS = 5  # so many first trials change all groups at once
+SMALL, CLOSE = 0.1, 1.5  # but not those with a small share of the time, nor those of a form that is far behind
 
 
 class GroupTask(Task):
@@ -45,7 +47,7 @@ class Progress:
 class ByNest:
     """Each group of nests has a guided search of its own, which learns from the time of those nests alone.
 
-    A trial changes one group, and runs the others at their best so far, so only that group is compiled.
+    After the first few, a trial changes one group and runs the others at their best, so only that group is compiled.
     """
 
     def start(self, task: Task, rng: np.random.Generator) -> None:
@@ -54,8 +56,9 @@ class ByNest:
         self.forms: dict[str, list[Progress]] = {}
         self.rests: dict[str, float] = {}  # for each form that has run, the least time outside its groups
         self.changed: dict[bytes, Progress] = {}
+        self.sweeps = 0
         for group in self.space.groups():
-            starts = group.space.starts() if group.space.summaries else [group.space.default]
+            starts = [group.space.default]
             searcher = Guided(pretrained=bool(group.space.summaries), first=starts, batch=2, candidates=400)
             searcher.start(GroupTask(task.name, group.space), rng)
             self.forms.setdefault(group.form, []).append(Progress(group, searcher, starts[0]))
@@ -81,6 +84,8 @@ class ByNest:
             if form not in self.rests or self.total(form) <= min(map(self.total, self.forms))
         ]
         configs = self.unseen.take(self.space.points(leading), count)
+        while len(configs) < count and self.sweeps < SWEEPS and (sweep := self.sweep()):
+            configs += self.unseen.take(self.space.points([sweep]), 1)
         open_ = [
             p for form in self.forms if self.total(form) < math.inf for p in self.forms[form] if p.group.space.names
         ]
@@ -93,6 +98,21 @@ class ByNest:
             self.changed |= dict.fromkeys(self.space.keys(points), progress)
             configs += new
         return configs or self.unseen.take(self.unseen.sample(count), count)
+
+    def sweep(self) -> Config | None:
+        """A trial in which every group of a leading form tries its next pick, for each is timed by itself."""
+        forms = sorted((form for form in self.forms if self.total(form) < math.inf), key=self.total)
+        close = [form for form in forms[:2] if self.total(form) < CLOSE * self.total(forms[0])]
+        if not close:
+            return None
+        form, self.sweeps = close[-1 if self.sweeps % 3 == 1 else 0], self.sweeps + 1
+        config = self.assembled(form)
+        for progress in self.forms[form]:
+            if progress.group.nests and progress.group.space.names and progress.seconds > SMALL * self.total(form):
+                for own in progress.searcher.ask(1):
+                    config |= {progress.group.prefix + name: value for name, value in own.items()}
+                    progress.asked += 1
+        return config
 
     def tell(self, trial: Trial) -> None:
         key, form = self.space.keys(self.unseen.mark(trial.config)[None])[0], self.space.form_of(trial.config)

@@ -18,7 +18,7 @@ from toolkit.search.explorers import EXPLORERS, Explorer, evolution, round_first
 from toolkit.search.history import as_records, best_carried_over
 from toolkit.search.novelty import Novelty
 from toolkit.search.options import describe, share, whole
-from toolkit.search.prior import WeightedModel, from_history, from_pretrained, learner, reweighed, verdict
+from toolkit.search.prior import WeightedModel, from_history, from_pretrained, learner, opening, reweighed, verdict
 from toolkit.search.unseen import Unseen
 
 DARING = 15  # at explore=1, the mean worth of complete novelty, in standard deviations of the scores
@@ -83,16 +83,19 @@ class Guided:
 
     def inform(self) -> None:
         """Take in what is known before any trial."""
-        space, priors = self.space, self.priors + from_pretrained(self.pretrained, self.space)
+        space, priors = self.space, self.priors + from_pretrained(self.pretrained, self.space, self.features)
         self.hints, self._informed = best_carried_over(self._records, space, self.rng), True
         self.yardstick = self.unseen.sample(200) if priors else space.points([])
         self.weighted_models = self.priors = [prior.standardised(space, self.yardstick) for prior in priors]
+        if len(self.seconds) < self.starts:
+            self.queue = np.concatenate([self.queue, opening(priors, space, self.rng)])
 
     def ask(self, count: int) -> list[Config]:
         """Step 4: hand out this round's picks to be measured."""
         configs = self.unseen.take(self.queue, count)
         if not configs and not self._informed:
             self.inform()
+            configs = self.unseen.take(self.queue, count)
         if len(configs) < count and self._informed:
             batch = self.batch * (1 + len(self.seconds) // 150)
             self.queue = self.plan(count * math.ceil(batch / count) - len(configs))

@@ -23,6 +23,7 @@ from toolkit.models import pretrained as shipped
 from toolkit.models.metrics import spearman
 from toolkit.models.model import Model, fit_records, fresh
 from toolkit.models.ranker import Ranker
+from toolkit.search.favourites import favourites
 from toolkit.search.history import nearness, usable
 
 FADE = 15  # after this many trials, a prior that they bear out counts as much as the task's own model
@@ -135,8 +136,11 @@ def from_history(
     return weighted_models, records
 
 
-def from_pretrained(pretrained: Any, space: Space) -> list[WeightedModel]:
-    """The prior that `Guided(pretrained=)` names. True means the shipped one wherever it applies."""
+def from_pretrained(pretrained: Any, space: Space, features: str | Extractor | None = None) -> list[WeightedModel]:
+    """The prior that `Guided(pretrained=)` names. True means the shipped one wherever it applies.
+
+    A prior of loop statistics says so itself. Any other model is given the search's own `features`.
+    """
     if pretrained is True:
         pretrained = shipped.SHIPPED if statistics.has_loops(space) and shipped.SHIPPED.exists() else None
     if pretrained is None or pretrained is False:
@@ -146,9 +150,45 @@ def from_pretrained(pretrained: Any, space: Space) -> list[WeightedModel]:
         raise LooplabError(f"pretrained must be True, False, a model's path or a fitted model, not {pretrained!r}.")
     if callable(own := getattr(model, "features", None)):
         return [WeightedModel(model, own)]
+    if isinstance(model, Ranker) and model.feature_version_ is not None:
+        model.require(statistics.NAMES, statistics.VERSION)
+    elif features is not None or width(model) not in (None, len(statistics.FIRST_NAMES), len(statistics.NAMES)):
+        return [fitted_on(model, space, [extractor(features, space), knob_features, statistics.loop_statistics])]
     if not statistics.has_loops(space):
         warnings.warn("This task has no loops for the pretrained model to read, so it starts without.", stacklevel=2)
         return []
-    if isinstance(model, Ranker) and model.feature_version_ is not None:
-        model.require(statistics.NAMES, statistics.VERSION)
-    return [WeightedModel(model, statistics.loop_statistics)]
+    if width(model) == len(statistics.FIRST_NAMES):
+        return [WeightedModel(model, first_statistics)]
+    return [WeightedModel(*shipped.for_programs(model, space))]
+
+
+def width(model: Any) -> int | None:
+    return getattr(getattr(model, "regressor", model), "n_features_in_", None)
+
+
+def first_statistics(space: Space, points: Points) -> Any:
+    """The loop statistics as the first release had them."""
+    return statistics.loop_statistics(space, points)[:, : len(statistics.FIRST_NAMES)]
+
+
+def fitted_on(model: Any, space: Space, ways: list[Extractor]) -> WeightedModel:
+    """The model with the first of these extractors that gives as many features as it was fitted on."""
+    ways = [*ways, first_statistics] if statistics.has_loops(space) else ways[:-1]
+    if width(model) is None:
+        return WeightedModel(model, ways[0])
+    widths = [np.shape(way(space, space.sample(2, np.random.default_rng(0))))[-1] for way in ways]
+    if width(model) not in widths:
+        raise LooplabError(
+            f"The pretrained model was fitted on {width(model)} features, and this search has {widths[0]}. Pass the "
+            "extractor that it was fitted with as features=; it must give the same number for every task."
+        )
+    return WeightedModel(model, ways[widths.index(width(model))])
+
+
+def opening(priors: Sequence[WeightedModel], space: Any, rng: np.random.Generator) -> Points:
+    """What a kernel's search tries first: a prior's varied favourites, between the other rules of thumb."""
+    models = [getattr(prior.model, "costs", prior.model) for prior in priors]
+    if len(models) != 1 or getattr(models[0], "baseline_", None) is None:
+        return space.points([])
+    best, starts = favourites(space, models[0], 5, rng), space.points([] if space.recorded else space.starts()[1:])
+    return np.concatenate([best[:2], starts[:1], best[2:4], starts[1:], best[4:]])

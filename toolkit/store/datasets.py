@@ -6,8 +6,10 @@ import gzip
 import json
 import math
 import os
+from collections.abc import Mapping
+from itertools import repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, cast
 
 from toolkit.core.errors import LooplabError
 from toolkit.core.space import Mask, Points, row_keys
@@ -44,6 +46,17 @@ class Dataset(Table):
 
     about: dict[str, Any]
 
+    def source(self, config: Mapping[str, Any]) -> str:
+        """The generated code of a row's schedule, for the CPU that it was recorded on."""
+        from toolkit.experiments.recorder import recorded_task
+
+        return recorded_task(self.about).on(target=cast(ScheduleSpace, self.space).target).source(config)
+
+    def restrict(self, **knobs: Any) -> Self:
+        smaller = super().restrict(**knobs)
+        smaller.about = {key: value for key, value in self.about.items() if key not in ("tokens", "costs")}
+        return smaller
+
 
 def write_json(path: Path, content: Any) -> None:
     """Atomically, and the same bytes for the same content."""
@@ -61,7 +74,7 @@ def read_json(path: Path) -> Any:
     return content
 
 
-def write_shard(path: Path, about: dict[str, Any], space: ScheduleSpace, trials: list[Trial]) -> None:
+def shard_of(about: dict[str, Any], space: ScheduleSpace, trials: list[Trial]) -> dict[str, Any]:
     rows = [
         [
             *(t.config[name] for name in space.names),
@@ -71,19 +84,30 @@ def write_shard(path: Path, about: dict[str, Any], space: ScheduleSpace, trials:
         ]
         for t in trials
     ]
-    write_json(path, {"format": FORMAT, **about, "schedules": space.to_json(), "knobs": space.knobs, "rows": rows})
+    return {"format": FORMAT, **about, "schedules": space.to_json(), "knobs": space.knobs, "rows": rows}
+
+
+def write_shard(path: Path, about: dict[str, Any], space: ScheduleSpace, trials: list[Trial]) -> None:
+    write_json(path, shard_of(about, space, trials))
 
 
 def read_shard(path: Path) -> Dataset:
-    about = read_json(path)
+    return dataset_of(path.name.removesuffix(SUFFIX), read_json(path))
+
+
+def dataset_of(name: str, about: dict[str, Any]) -> Dataset:
+    if "shards" in about:
+        raise LooplabError(f"{name} holds many programs. Load them with load_datasets, by the name of their group.")
     space = RecordedSpace.from_json(about.pop("schedules"), knobs := about.pop("knobs"))
+    rows, shares = about.pop("rows"), about.pop("shares", None)
     trials = [
-        Trial(dict(zip(knobs, values, strict=True)), math.inf if seconds is None else seconds, status, elapsed=elapsed)
-        for *values, seconds, status, elapsed in about.pop("rows")
+        Trial(dict(zip(knobs, values, strict=True)), time or math.inf, status, elapsed=elapsed, parts=parts)
+        for (*values, time, status, elapsed), own in zip(rows, shares or repeat(()), strict=False)
+        for parts in [tuple(time * share for share in own)]
     ]
     held = space.held_to(space.points(trial.config for trial in trials))
-    dataset = Dataset(path.name.removesuffix(SUFFIX), held, trials, about["extents"])
-    dataset.about = about
+    dataset = Dataset(name, held, trials, about["extents"])
+    dataset.about, dataset.compile_seconds = about, about.pop("compile_seconds", None)
     return dataset
 
 
@@ -96,6 +120,11 @@ def load_dataset(name: str) -> Dataset:
     return read_shard(path)
 
 
-def load_datasets(group: str) -> list[Dataset]:
-    """Every shard of a group, such as "corpus"."""
-    return [read_shard(path) for path in sorted((folder() / group).glob(f"*{SUFFIX}"))]
+def load_datasets(group: str, pattern: str = "*") -> list[Dataset]:
+    """Every shard of a group, such as "corpus" or "generated", or those in the files whose names fit the pattern."""
+    found = []
+    for path in sorted((folder() / group).glob(pattern + SUFFIX)):
+        content = read_json(path)
+        shards = content.get("shards", {path.name.removesuffix(SUFFIX): content})
+        found += [dataset_of(name, shard) for name, shard in shards.items()]
+    return found

@@ -180,7 +180,7 @@ def prepared(searcher: Any, task: Any) -> Any:
     searcher = checked_searcher(searcher)
     if task.live and getattr(searcher, "pretrained", False) is None:
         searcher = copy.copy(searcher)
-        searcher.pretrained, searcher.first = True, [*searcher.first, *task.space.starts()]
+        searcher.pretrained, searcher.first = True, [*searcher.first, task.space.default]
     return searcher
 
 

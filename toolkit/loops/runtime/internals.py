@@ -349,3 +349,17 @@ def jitable_options(function: Any) -> dict[str, Any] | None:
 def stencil_parts(value: Any) -> tuple[Any, dict[str, Any]] | None:
     """The function and the options of a `@stencil`."""
     return (value.kernel_ir.func_id.func, dict(value.options)) if type(value).__name__ == "StencilFunc" else None
+
+
+def note_first_calls(dispatcher: Any, examples: dict[Any, Any]) -> None:
+    """While a call from Python is being compiled, `examples` holds its arguments under the number of its thread."""
+    import threading
+
+    def compile_for(*arguments: Any, **keywords: Any) -> Any:
+        examples[threading.get_ident()] = arguments
+        try:
+            return type(dispatcher)._compile_for_args(dispatcher, *arguments, **keywords)
+        finally:
+            examples.pop(threading.get_ident(), None)
+
+    dispatcher._compile_for_args = compile_for

@@ -138,6 +138,8 @@ class ScheduleSpace(Space):
     form has gets its name as a prefix.
     """
 
+    recorded = False  # whether it is held to the rows of a recording
+
     def __init__(
         self,
         summaries: Sequence[NestSummary],
@@ -258,10 +260,13 @@ class ScheduleSpace(Space):
     def in_form(self, form: str) -> Config:
         return self.default | ({FORM: form} if len(self.forms) > 1 else {})
 
+    def offered_forms(self) -> Sequence[str]:
+        return self.knobs[FORM] if len(self.forms) > 1 else list(self.forms)
+
     def groups(self) -> list[Group]:
         """The parts of this space that can be searched apart."""
         found = []
-        for form in self.knobs[FORM] if len(self.forms) > 1 else self.forms:
+        for form in self.offered_forms():
             leads = [lead for (own, _), lead in zip(self.nests, self.leads, strict=True) if own == form]
             parts = [(self.prefixes[lead], lead) for lead in dict.fromkeys(leads) if lead in self.prefixes]
             for prefix, lead in parts + [("", None)] * bool(self.hints):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,17 +13,24 @@ from toolkit.loops.tree import (
     ENDLESS,
     Access,
     Affine,
+    Assign,
+    Body,
+    Expr,
+    If,
     Load,
     Local,
     Loop,
     Op,
     Refusal,
+    Store,
+    Var,
     assigned,
     carried,
     declared,
     evaluated,
     expressions,
     subexpressions,
+    variables,
     walk,
 )
 
@@ -46,6 +53,7 @@ QUICK |= {
     "minimum",
     "maximum",
 }
+DIVIDING = {"/", "//", "%", "sqrt"}
 PACKED_TOGETHER = 4
 
 
@@ -62,6 +70,8 @@ class Operand:
     depth: int  # how many of the body's loops are around it
     masked: bool
     pack: str  # the name of its pack knob, if it can be packed
+    offsets: tuple[tuple[int, ...], ...] = field(default=(), compare=False)  # of the cells read, from the first
+    indirect: bool = field(default=False, compare=False)  # whether an index comes from the data
 
     def stride(self, loop: int) -> int:
         return sum(axis[loop] * stride for axis, stride in zip(self.coefficients, self.strides, strict=True))
@@ -73,6 +83,25 @@ class Operand:
 
     def moves(self, loop: int) -> bool:
         return any(axis[loop] for axis in self.coefficients)
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What the ranker needs to know of a body beyond its loops. Counts are for each innermost iteration."""
+
+    functions: float = 0  # calls of library functions, such as `exp`
+    conversions: float = 0  # between types
+    wide_products: float = 0  # of 64-bit integers, which few CPUs multiply in lanes
+    branches: float = 0  # `if` statements, which become masks
+    exits: int = 0  # loops that may end early
+    ragged: int = 0  # loops whose bounds are read from the data
+    updates: float = 0  # at an index from the data
+    chain: float = 0  # cycles that one step of an innermost loop waits for the step before
+    variables: int = 0
+    private_bytes: int = 0  # in the arrays that each lane has for itself
+    site_bytes: int = 0  # in all arrays of the statements that the nest stands among
+    temporary_bytes: int = 0  # in the temporaries that it fills, which are made anew in each call
+    triangular: bool = False
 
 
 @dataclass(frozen=True)
@@ -93,6 +122,7 @@ class NestSummary:
     calls: int
     shares: bool = field(default=True, compare=False)  # whether threads can share it
     derived: bool = False  # whether it comes of array code, or has loops or arrays that lanes keep for themselves
+    traits: Traits = field(default=Traits(), compare=False)
 
     @property
     def work(self) -> float:
@@ -106,14 +136,16 @@ class NestSummary:
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> NestSummary:
-        """The first release's files call a masked operand careful."""
+        """The first release's files call a masked operand careful, and have no traits."""
 
         def frozen(value: Any) -> Any:
             if isinstance(value, Mapping):
                 return Operand(**{name.replace("careful", "masked"): frozen(part) for name, part in value.items()})
             return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
 
-        return cls(**{name: frozen(value) for name, value in {"shares": bool(fields["band"]), **fields}.items()})
+        traits = Traits(**fields.get("traits", {"chain": 3 * bool(fields["accumulators"])}))
+        plain = {"shares": bool(fields["band"]), **fields, "traits": traits}
+        return cls(**{name: frozen(value) for name, value in plain.items()})
 
 
 def vectorisable(nest: Nest, loop: Loop) -> bool:
@@ -174,13 +206,29 @@ def summarise(
     deepest = max(lines, key=lambda line: (len(line), derived * math.prod(lengths(line))), default=())
     extents = lengths(deepest or nest.band)
     iterations = math.prod(extents) * share
-    counts = [
-        (part.op, count)
-        for s, count in statements
-        for e in evaluated(s)
-        for part in subexpressions(e)
-        if isinstance(part, Op)
-    ]
+    parts = [(part, count) for s, count in statements for e in evaluated(s) for part in subexpressions(e)]
+    counts = [(part.op, count) for part, count in parts if isinstance(part, Op)]
+
+    def each_step(counted: Iterable[tuple[Any, float]], chosen: Callable[[Any], Any]) -> float:
+        return round(sum(count for thing, count in counted if chosen(thing)) / iterations, 3)
+
+    def private(array: Local) -> float:
+        return itemsizes[array.name] * math.prod(max(number(length, {}), 1) for length in array.shape)
+
+    loops = [loop for level in nest.levels for loop in level]
+    traits = Traits(
+        functions=each_step(counts, lambda op: op not in FREE | QUICK | DIVIDING),
+        conversions=each_step(counts, lambda op: op == "cast"),
+        wide_products=each_step(parts, lambda e: isinstance(e, Op) and e.op in ("*", "**") and "int64" in e.kind),
+        branches=each_step(statements, lambda s: isinstance(s, If)),
+        exits=sum(bool(loop.going) for loop in loops),
+        ragged=sum(bool(loop.bound_names & assigned(nest.body).keys()) for loop in loops),
+        updates=each_step(statements, lambda s: isinstance(s, Store) and s.combine),
+        chain=chain_of(deepest[-1].body) if deepest else 0,
+        variables=len(assigned(nest.body)),
+        private_bytes=round(sum(map(private, declared(nest.body).values()))),
+        triangular=bool(nest.within),
+    )
 
     def heaviest(level: list[Loop]) -> Loop:
         return max(level, key=lambda loop: sum(n for s, n in work if any(s is own for own, _ in walk(loop.body))))
@@ -210,7 +258,25 @@ def summarise(
         iterations=iterations * max(calls, 1),
         calls=max(calls, 1),
         derived=derived,
+        traits=traits,
     )
+
+
+def chain_of(body: Body) -> float:
+    """The longest path, in rough cycles, from a value that a step takes over to one that it hands on."""
+    ready = dict.fromkeys(carried(body), 0.0)
+
+    def delay(expr: Expr) -> float:
+        if not isinstance(expr, Op):
+            return max((ready.get(name, -math.inf) for name in variables([expr])), default=-math.inf)
+        quick = 3 if "float" in expr.kind else 1
+        own = 0 if expr.op in FREE else quick if expr.op in QUICK else 14 if expr.op in DIVIDING else 50
+        return own + max(map(delay, expr.operands), default=-math.inf)
+
+    for statement, _ in walk(body):
+        if isinstance(statement, Assign):
+            ready[statement.name] = max(delay(statement.value), ready.get(statement.name, -math.inf))
+    return max((ready[name] for name in carried(body)), default=0)
 
 
 def operands_of(nest: Nest, itemsizes: Mapping[str, int], sizes: Mapping[str, int]) -> tuple[Operand, ...]:
@@ -247,6 +313,14 @@ def operands_of(nest: Nest, itemsizes: Mapping[str, int], sizes: Mapping[str, in
                 depth=len(first.loops) - len(nest.band),
                 masked=first.cell.masked,
                 pack=f"pack_{array}{f'_{earlier + 1}' if earlier else ''}" if packs else "",
+                offsets=offsets_of(cells),
+                indirect=any(isinstance(e, Load | Var) for index in first.cell.indices for e in subexpressions(index)),
             )
         )
     return tuple(operands)
+
+
+def offsets_of(cells: Iterable[Load]) -> tuple[tuple[int, ...], ...]:
+    """Where an operand is read in several cells, how they lie to each other."""
+    found = sorted({tuple(getattr(index, "offset", 0) for index in cell.indices) for cell in cells})
+    return tuple(tuple(a - b for a, b in zip(own, found[0], strict=True)) for own in found if len(found) > 1)
