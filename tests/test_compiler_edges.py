@@ -1,5 +1,8 @@
 """Programs at the edges of what the compiler may assume. Each is tuned on mild arguments, and then given hard ones."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from harness import assert_same, finished, function_from, outcome, plain, watched
@@ -178,3 +181,68 @@ def test_a_counter_is_read_after_its_loop(before, after):
     )
     other = [grid, np.zeros(40, int), 0 if before != "pass" else 1]
     agrees(source("a, out, n", f"{body}    {after}"), [grid, np.zeros(40, int), 9], other, scheduled="for i")
+
+
+def scratch(step, after="pass"):
+    body = "c = np.zeros(a.shape[1])\nfor i in range(len(a)):\n    " + step.replace("\n", "\n    ") + "\n" + after
+    return source("a, out, n", body)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "c[0] = a[i, 0]\nfor k in range(1, n):\n    c[k] = a[i, k] / (2 + c[k - 1])\n"
+        "for k in range(n - 2, -1, -1):\n    c[k] -= c[k + 1] / 2\nout[i] = c.sum()",
+        "c[:] = 0\nfor k in range(n):\n    c[int(a[i, k] * 9)] += 1\nout[i] = c.max()",
+    ],
+    ids=["sweeps", "histogram"],
+)
+def test_each_step_gets_its_own_scratch_array(step):
+    task = agrees(scratch(step), [grid, np.zeros(40), 9], [grid, np.zeros(40), 5], scheduled="for i")
+    assert "each step writes c before it reads it" in task.explain()
+
+
+@pytest.mark.parametrize(
+    ("step", "after"),
+    [
+        ("for k in range(n):\n    c[k] = a[i, k]\nout[i] = c[0]", "return c"),
+        ("for k in range(n):\n    if a[i, k] > 0.5:\n        c[k] = a[i, k]\nout[i] = c[0]", "pass"),
+        ("for k in range(n):\n    c[k] = a[i, k] + c[k]\nout[i] = c[0]", "pass"),
+        ("for k in range(n):\n    c[k] = a[i, k] + c[k - 1]\nout[i] = c[0]", "pass"),
+        ("for k in range(i % 9):\n    c[k] = a[i, k]\nout[i] = c[0]", "pass"),
+        ("for k in range(0, n, 2):\n    c[k] = a[i, k]\nout[i] = c[1]\nc[1] = i", "pass"),
+    ],
+    ids=["returned", "sometimes", "summed", "wraps", "ragged", "gaps"],
+)
+def test_an_array_that_carries_values_from_step_to_step_is_no_scratch(step, after):
+    assert "copy of its own" not in tk.kernel(function_from(scratch(step, after))).task(grid, line, 9).explain()
+
+
+def test_a_position_that_each_step_advances_follows_from_the_counter():
+    body = "k = 0\nfor i in range(len(a)):\n    for j in range(i + 1, len(a)):\n        out[k] = a[i] - a[j]\n"
+    task = agrees(source("a, out", body + "        k += 1\nreturn k"), [line, np.zeros(780)], scheduled="for j")
+    assert "each step of loop i finds out[k] from the k of the last" in task.explain()
+
+
+@pytest.mark.parametrize("name", ["argmax", "argmin"])
+def test_the_place_of_an_extreme_float_is_found_in_the_lanes(name):
+    rows = np.round(rng.random((5, 77)) * 9)
+    rows[1, [40, 70]], rows[2], rows[3], rows[4, 0] = np.nan, np.inf, -np.inf, np.nan
+    task = agrees(source("a", f"return np.{name}(a)"), *([row] for row in rows))
+    assert f"'{name}'" in task.source({})
+
+
+def test_explain_speaks_in_the_users_words():
+    body = "for i in range(len(out)):\n    out[i] = val[row[i]:row[i + 1]] @ x[col[row[i]:row[i + 1]]]"
+    kernel = tk.kernel(function_from(source("row, col, val, x, out", body)))
+    text = kernel.task(np.arange(0, 41, 5), np.arange(40), line, line + 1, np.zeros(8)).explain()
+    assert "the index in val[row[i]:row[i + 1]] may" in text and "computes a sum," in text
+    assert not re.search(r"failed|take\(|bound|total", text)
+
+
+@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="needs Linux's huge pages")
+def test_a_large_result_asks_for_huge_pages():
+    result = finished(tk.kernel(function_from(source("a", "return a * 2"))).task(line))(np.ones(5_000_000))
+    maps = re.findall(r"^(\w+)-(\w+) .*?^VmFlags:(.*?)$", Path("/proc/self/smaps").read_text(), re.M | re.S)
+    (flags,) = [flags for low, high, flags in maps if int(low, 16) <= result.ctypes.data < int(high, 16)]
+    assert "hg" in flags.split() and (result == 2).all()

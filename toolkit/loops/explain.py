@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from toolkit.loops.analysis import legality
 from toolkit.loops.program import Program
+from toolkit.loops.reading.inference import local_names
 from toolkit.loops.rewrites.nests import Nest
 from toolkit.loops.rewrites.passes import FORMS
 from toolkit.loops.sites import Site
 from toolkit.loops.tree import (
-    Load,
     Loop,
     Op,
     Refusal,
@@ -27,11 +27,13 @@ from toolkit.loops.tree import (
 )
 
 Note = tuple[int, str]
+TOTALS = {"min": "minimum", "max": "maximum", "or": "logical or", "and": "logical and"}
 NAMED_LINES = re.compile(r"\blines? (\d+(?:(?:, | and )\d+)*)")
 
 
 def explain(program: Program) -> str:
-    notes = [note for site in program.sites for note in about_site(site)]
+    own = local_names(program.source.tree)
+    notes = [note for site in program.sites for note in about_site(site, own)]
     notes += [note for node, refusal in program.refusals.items() for note in about_refusal(program, node, refusal)]
     lines = [quoting(program, *note) for note in sorted(dict.fromkeys(notes), key=lambda note: note[0])]
     if program.refused:
@@ -74,9 +76,10 @@ def about_refusal(program: Program, node: ast.stmt, refusal: Refusal) -> Iterato
         yield refusal.line, f"{refusal.reason}, so that is left to {'NumPy' if program.refused else 'numba'}."
 
 
-def about_site(site: Site) -> Iterator[Note]:
+def about_site(site: Site, own: Collection[str]) -> Iterator[Note]:
+    """`own` holds the user's names; no others are shown."""
     if site.whole_arrays:
-        yield from about_fusion(site)
+        yield from about_fusion(site, own)
     if site.checks:
         yield site.checks[-1].what.line, "whether this raises is tested first; if so, the code runs as written."  # type: ignore[union-attr]
     if site.counters:
@@ -84,12 +87,20 @@ def about_site(site: Site) -> Iterator[Note]:
             site.line,
             "each step needs its neighbours' results, so the steps run along diagonals, which are independent.",
         )
-    for nest in site.nests:
-        yield from about_nest(nest, site.loop)
+    for name, array in declared(site.stages[0][1]).items():
+        if site.named.get(name) in site.inputs:
+            yield array.line, f"each step writes {site.named[name]} before it reads it, so each gets a copy of its own."
+    for nest in (nest for nest in working(site) if nest.scheduled and not site.counters):
+        yield from about_nest(nest, site.loop, own)
 
 
-def about_fusion(site: Site) -> Iterator[Note]:
-    for nest in site.pieces:
+def working(site: Site) -> list[Nest]:
+    """The nests that do the function's work, and do not only test whether it raises."""
+    return [step.what for step in site.steps if isinstance(step.what, Nest)]
+
+
+def about_fusion(site: Site, own: Collection[str]) -> Iterator[Note]:
+    for nest in working(site):
         lines = sorted({statement.line for statement, _ in walk(nest.body)})
         loops = [loop.var for loop in nest.band] + [level[0].var for level in nest.levels]
         if loops:
@@ -99,31 +110,32 @@ def about_fusion(site: Site) -> Iterator[Note]:
     left = declared(site.body)
     returned = {name for result in site.results.values() for name in result.needs}
     for name, array in declared(site.stages[0][1]).items():
+        shown = f"the temporary {site.shown(name)}" if site.shown(name) in own else "a temporary"
+        if site.named.get(name) in site.inputs:
+            continue
         if name in site.arrays and name not in returned:
-            yield array.line, f"the temporary {site.shown(name)} is stored whole."
+            yield array.line, f"{shown} is stored whole."
         elif name in left and name not in site.arrays:
-            yield array.line, f"only a part of the temporary {site.shown(name)} is kept, in a buffer that is made once."
+            yield array.line, f"only a part of {shown} is kept, in a buffer that is made once."
         elif name not in left and name in site.named:
-            yield (
-                array.line,
-                f"the temporary {site.shown(name)} is never stored: each cell is computed where it is used.",
-            )
+            yield (array.line, f"{shown} is never stored: each cell is computed where it is used.")
 
 
-def about_nest(nest: Nest, written: Loop | None) -> Iterator[Note]:
+def about_nest(nest: Nest, written: Loop | None, own: Collection[str]) -> Iterator[Note]:
     if names := [loop.var for loop in nest.band]:
         subject = f"loops {', '.join(names)} are" if len(names) > 1 else f"the steps of loop {names[0]} are"
         yield nest.line, f"{subject} independent: free to be reordered, tiled, vectorised and shared among threads."
     if nest.within:
         yield nest.line, f"triangular, so tiles run where `{spelled(nest.within)}` holds, with the rest masked."
     for loop in (loop for level in nest.levels for loop in level):
-        yield from about_loop(nest, loop)
+        yield from about_loop(nest, loop, own)
     for access in nest.accesses:
-        shown = spelled(Load(access.cell.kind, access.cell.array, access.cell.indices))
+        array = access.cell.array if access.cell.array in own else "a temporary"
+        shown = f"the index in {access.cell.text}" if access.cell.text else f"an index of {array}"
         if access.combine:
-            yield access.line, f"the data choose the cell {shown}, so it is updated by one lane after another."
+            yield access.line, f"the data decide {shown}, so its cells are updated by one lane after another."
         elif access.cell.masked:
-            yield access.line, f"{shown} may wrap around or depends on the data, so each lane tests its own index."
+            yield access.line, f"{shown} may wrap around or depends on the data, so each lane tests its own."
     for statement, _ in walk(nest.body):
         if any(getattr(part, "op", "") == "strict" for expr in evaluated(statement) for part in subexpressions(expr)):
             yield (
@@ -138,7 +150,7 @@ def about_nest(nest: Nest, written: Loop | None) -> Iterator[Note]:
         yield reason.line, f"{reason.reason}, so it is kept in a register as a reduction."
 
 
-def about_loop(nest: Nest, loop: Loop) -> Iterator[Note]:
+def about_loop(nest: Nest, loop: Loop, own: Collection[str]) -> Iterator[Note]:
     if loop.going:
         yield (
             loop.line,
@@ -147,22 +159,26 @@ def about_loop(nest: Nest, loop: Loop) -> Iterator[Note]:
         return
     try:
         combined = {name: how for name, how in nest.lane_reductions(loop).items() if not how.startswith("with ")}
-        what = " and ".join(f"the {how} {name.removesuffix('_cell')}" for name, how in combined.items())
+        totals = [(name.removesuffix("_cell"), TOTALS.get(how, how)) for name, how in combined.items()]
+        shown = [
+            f"the {how} {name}" if name in own else f"{'an' if how[0] == 'a' else 'a'} {how}" for name, how in totals
+        ]
+        what = " and ".join(dict.fromkeys(shown))
         tiles = ", or tiled" * (nest.sections is not None and loop is nest.sections[1])
         yield loop.line, f"loop {loop.var} {f'computes {what}, and ' * bool(what)}can be vectorised{tiles}."
     except Refusal as refusal:
         yield refusal.line, f"{refusal.reason}, so loop {loop.var} is not vectorised."
-    yield from widened(loop)
+    yield from widened(loop, own)
 
 
-def widened(loop: Loop) -> Iterator[Note]:
+def widened(loop: Loop, own: Collection[str]) -> Iterator[Note]:
     """A float64 total over float32 data is kept as written, though it halves the lanes."""
     widens = any(
         isinstance(part, Op) and part.op == "cast" and (part.kind, part.operands[0].kind) == ("float64", "float32")
         for part in expressions(loop.body)
     )
     for name, kind in carried(loop.body).items():
-        if widens and kind == "float64":
+        if widens and kind == "float64" and name in own:
             line = next(s.line for s, _ in walk(loop.body) if getattr(s, "name", "") == name)
             advice = "Start it from np.float32(0) if float32 is precise enough."
             yield line, f"{name} is a float64 total of float32 values, which halves the lanes. {advice}"

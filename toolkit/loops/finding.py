@@ -21,8 +21,9 @@ from toolkit.loops.reading.scopes import Function
 from toolkit.loops.rewrites import sweeping
 from toolkit.loops.rewrites.exactness import exact_names
 from toolkit.loops.rewrites.passes import Form, Lowering, worth_transposing
+from toolkit.loops.rewrites.scratch import scratch_names, with_own_copies
 from toolkit.loops.sites import Site
-from toolkit.loops.tree import Body, Names, Refusal, assigned, written
+from toolkit.loops.tree import Affine, Body, Names, Refusal, assigned, written
 
 LONGEST_RUN = 60
 PRODUCTS = ("@", "dot(", "matmul(")
@@ -178,7 +179,13 @@ class Finder:
         observed = ObservedSizes.of(runs, reader.visits, typical)
         names = Names(reader.names.taken)
         lowering = Lowering(reader, self.form, names, observed, self.exact_in(reader, body), self.own_loops)
-        site = lowering.site(nodes, body)
+        try:
+            site, margins = lowering.site(nodes, body), list[Affine]()
+        except Refusal:
+            shared, (body, margins) = body, self.without_scratch(nodes, reader, body, names)
+            if body is shared:
+                raise
+            site = lowering.site(nodes, body)
         if self.form.transposes and (tables := worth_transposing(site)):
             site = lowering.site(nodes, body, tables)
         if summed := around.shared & site.results.keys():
@@ -186,7 +193,10 @@ class Finder:
         masked = [access for nest in site.pieces for access in nest.accesses if access.cell.masked]
         if masked and self.options.get("boundscheck"):
             raise Refusal(masked[0].line, "boundscheck=True may raise here, so the loop keeps its order")
-        site.conditions, site.repeated = fitting(site, lowering.margins), around.repeats and not around.parallel
+        site.conditions, site.repeated = (
+            fitting(site, lowering.margins + margins),
+            around.repeats and not around.parallel,
+        )
         site.parallel, site.sights, site.named = around.parallel, reader.sights, reader.named
         site.faults = [fault(site, run) for run in runs]
         if site.faults and all(site.faults) and not site.loop:
@@ -195,6 +205,26 @@ class Finder:
             sweeping.strips(site, {name for result in site.results.values() for name in result.needs}, names)
         site.names = names
         return site
+
+    def without_scratch(
+        self, nodes: Sequence[ast.stmt], reader: Reader, body: Body, names: Names
+    ) -> tuple[Body, list[Affine]]:
+        """A loop's tree in which each step has its own scratch arrays, and the margins that this relies on."""
+        margins, loop = list[Affine](), nodes[0]
+        if len(nodes) > 1 or not isinstance(loop, ast.For):
+            return body, margins
+        around = [node for node in ast.walk(self.tree) if isinstance(node, ast.For | ast.While) and node is not loop]
+        around = [node for node in around if loop in ast.walk(node)]
+        shown = {name for result in reader.results.values() for name in result.needs}
+        for array in (name for name in scratch_names(self.tree, loop) if name in reader.inputs.keys() - shown):
+            if found := with_own_copies(body, array, reader, names):
+                # A later run that falls back might read what this one should have left, if their sizes differ.
+                changing = {name for node in around if array not in bound_names(node) for name in bound_names(node)}
+                sizes = {name for margin in (*found[1], *reader.margins) for name in margin.names}
+                sources = map(ast.parse, [*sizes, *reader.prelude.values()])
+                if not any(read_in(source) & changing for source in sources):
+                    body, margins = found[0], margins + found[1]
+        return body, margins
 
     def exact_in(self, reader: Reader, body: Body) -> set[str]:
         if not self.rules.flags or self.rules.numpy:

@@ -122,6 +122,11 @@ class Load:
     array: str
     indices: tuple[Expr, ...]
     masked: bool = False
+    text: str = field(default="", compare=False, repr=False)  # as the user wrote it
+
+    @property
+    def shown(self) -> str:
+        return self.text or spelled(replace(self, masked=False))
 
 
 @dataclass(frozen=True)

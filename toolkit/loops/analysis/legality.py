@@ -31,8 +31,8 @@ from toolkit.loops.tree import (
     extremes_over,
     inside,
     kept_if,
+    loaded,
     mentioned,
-    spelled,
     subexpressions,
     variables,
     walk,
@@ -52,18 +52,27 @@ def dependence(loop: Loop, accesses: Sequence[Access]) -> Refusal | None:
     for write, other in itertools.product([a for a in accesses if a.writes and a.cell.array not in private], accesses):
         commute = write.combine and write.combine == other.combine
         if write.cell.array == other.cell.array and not commute and not same_iteration(loop.var, write, other):
-            shown, name = spelled(write.cell), loop.var
             if write.affine is None or other.affine is None:
-                return Refusal(write.line, f"the data decide which cell of {write.cell.array} is used, so two may meet")
+                return unknown_cell(loop, write if write.affine is None else other)
             if write.cell == other.cell:
-                return Refusal(write.line, f"several steps of loop {name} write {shown}")
-            verb, remedy = (
-                ("writes", "") if other.writes else ("reads", " (if you want the old values, write to a second array)")
-            )
-            return Refusal(
-                write.line, f"loop {name} {verb} {spelled(other.cell)}, which another step may write{remedy}"
-            )
+                return Refusal(write.line, f"several steps of loop {loop.var} write {write.cell.shown}")
+            verb = "writes" if other.writes else "reads"
+            return Refusal(write.line, f"loop {loop.var} {verb} {other.cell.shown}, which another step may write")
     return None
+
+
+def unknown_cell(loop: Loop, access: Access) -> Refusal:
+    """Why an index cannot be told from those of other steps."""
+    index = Assign("", Op("", "", access.cell.indices), access.line)
+    sources, cell = behind((*loop.body, index), {""}), access.cell
+    if sources & loaded((*loop.body, index)):
+        return Refusal(access.line, f"the data decide which cell of {cell.array} is used, so two steps may meet in one")
+    if handed := sources & carried(loop.body).keys():
+        return Refusal(
+            access.line, f"each step of loop {loop.var} finds {cell.shown} from the {min(handed)} of the last"
+        )
+    reason = f"two steps of loop {loop.var} may meet in {cell.shown}, as far as can be proved"
+    return Refusal(access.line, f"{reason}; use indices that are sums of counters times constants")
 
 
 def same_iteration(var: str, a: Access, b: Access) -> bool:
@@ -136,12 +145,12 @@ def reductions(loop: Loop, flags: Sequence[str]) -> dict[str, str]:
         if record := record_keeping(loop, Var(kind, name), uses):
             found |= record
         elif any(getattr(getattr(s, "value", None), "op", "") == "strict" for s in uses):
-            raise Refusal(uses[-1].line, f"{name} decides an integer, so its terms keep their order")
+            raise Refusal(uses[-1].line, "this value decides an integer, so its terms keep their order")
         elif ways or way is None:
             reason = f"each step of loop {loop.var} needs the {name} of the step before, and not as a sum, min or max"
             raise Recurrence(uses[-1].line, reason)
         elif kind.startswith("float") and SUMS not in flags:
-            raise Refusal(uses[-1].line, f"floats must agree bit for bit, so the {way} {name} keeps its order")
+            raise Refusal(uses[-1].line, f"floats must agree bit for bit, so this {way} keeps its order")
         else:
             found[name] = way
     return found

@@ -25,7 +25,7 @@ from toolkit.loops.reading.operations import applied, is_conversion, strong
 from toolkit.loops.reading.reductions import product, reduced
 from toolkit.loops.reading.scalars import Unsupported, as_index, held_as, kind_of, unified
 from toolkit.loops.reading.scopes import Scope
-from toolkit.loops.reading.values import Array, Complex, Scalar, converted
+from toolkit.loops.reading.values import Array, Complex, Scalar, converted, quoted
 from toolkit.loops.runtime.lowering import COMPARISONS, SYMBOLS
 from toolkit.loops.tree import FALSE, TRUE, Affine, Expr, If, Op
 
@@ -136,7 +136,9 @@ class ExpressionReader(Builder, ABC):
             case ast.Subscript(ast.Name() as owner) | ast.Attribute(ast.Name() as owner) if self.is_tuple(owner):
                 return self.member(node, owner)
             case ast.Subscript(owner, index):
-                return self.item(self.value(owner), self.index(index))
+                source = self.value(owner)
+                found = self.item(source, self.index(index))
+                return quoted(found, ast.unparse(node)) if getattr(source, "base", "") else found
             case ast.Attribute(owner, name):
                 return self.attribute(self.value(owner), name)
             case ast.BinOp(left, ast.MatMult(), right):

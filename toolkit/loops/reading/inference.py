@@ -116,6 +116,7 @@ def variable_types(
 def short_error(error: Exception, lines: Mapping[int, str]) -> str:
     """The gist of one of numba's long messages, with the user's line where it names one."""
     text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+    text = re.sub(r"Function\(<(?:built-in )?(?:function|intrinsic|ufunc) '?([\w.<>]*\w)[^)]*\)", r"\1", text)
     gist = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("Failed in")]
     ends = ("There are", "During:", "File ", "Known signatures")
     gist = gist[: next((n for n, line in enumerate(gist) if n and line.startswith(ends)), 4)][:4]

@@ -62,15 +62,8 @@ class Purity:
     def only_computes(self, helper: ast.FunctionDef, depth: int) -> bool:
         """Whether a helper changes nothing but what it has made itself."""
         nodes = [node for statement in helper.body for node in ast.walk(statement)]
-        made = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
-        for node in nodes:
-            for target in node.targets if isinstance(node, ast.Assign) else ():
-                pairs = zip(getattr(target, "elts", ()), getattr(node.value, "elts", ()), strict=False)  # type: ignore[attr-defined]
-                made |= {part for part, value in [(target, node.value), *pairs] if is_new(value)}  # type: ignore[attr-defined, misc]
-            made |= {node.target} if isinstance(node, ast.For) and is_new(node.iter) else set()  # type: ignore[arg-type]
         stored = [node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)]
-        shared = {node.id for node in stored if isinstance(node, ast.Name) and node not in made}
-        own = set(self.local) - shared - {node.arg for node in ast.walk(helper.args) if isinstance(node, ast.arg)}
+        own = newly_made(helper)
         changed = [getattr(node, "value", None) for node in stored if not isinstance(node, ast.Name | ast.Tuple)]
         changed += [n.target for n in nodes if isinstance(n, ast.AugAssign) and isinstance(n.target, ast.Name)]
         errors = {node.exc for node in nodes if isinstance(node, ast.Raise)}
@@ -90,6 +83,19 @@ def gives_output(call: ast.Call, function: Any, skipped: int = 0) -> bool:
         with contextlib.suppress(TypeError, ValueError):
             given += list(inspect.signature(function).parameters)[: len(call.args) + skipped]
     return any(name.startswith(("out", "overwrite")) or (name, function) == ("copy", np.nan_to_num) for name in given)
+
+
+def newly_made(function: ast.FunctionDef) -> set[str]:
+    """The variables that only ever get numbers and new arrays, and that share none with another as they get it."""
+    nodes = [node for statement in function.body for node in ast.walk(statement)]
+    made = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
+    made |= {node.target for node in nodes if isinstance(node, ast.For) and is_new(node.iter)}  # type: ignore[misc]
+    for node in (node for node in nodes if isinstance(node, ast.Assign) and len(node.targets) == 1):
+        pairs = zip(getattr(node.targets[0], "elts", ()), getattr(node.value, "elts", ()), strict=False)
+        made |= {part for part, value in [(node.targets[0], node.value), *pairs] if is_new(value)}  # type: ignore[misc]
+    stored = [node for node in nodes if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)]
+    given = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
+    return {node.id for node in stored} - {node.id for node in stored if node not in made} - given
 
 
 def is_new(value: ast.expr) -> bool:

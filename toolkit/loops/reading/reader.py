@@ -118,7 +118,7 @@ class Reader(StatementReader):
         with self.block() as out:
             self.read_loop(node)
         body, self.meanings = sealed(out), dict(scope.bindings)
-        later, loop = liveness.after[node] & scope.assignments.keys(), body[-1]
+        later, loop = liveness.after[node] & scope.assignments.keys() - scope.positions.keys(), body[-1]
         read_later = [Assign("", part, 0) for name in later for part in flattened(scope.variables.get(name, []))]
         steps = loop.body if isinstance(loop, Loop) and not loop.going else ()
         early = exposed(body) | exposed((*steps, *read_later))

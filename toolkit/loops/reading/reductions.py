@@ -15,10 +15,10 @@ from toolkit.loops.reading import complexes
 from toolkit.loops.reading.building import Builder
 from toolkit.loops.reading.indexing import ONE, Slice, indexed, transposed
 from toolkit.loops.reading.operations import applied, broadcast, stretched, strong
-from toolkit.loops.reading.scalars import PARTS, Unsupported, constant, extreme, is_float, kind_of, overload
+from toolkit.loops.reading.scalars import PARTS, Unsupported, constant, extreme, is_float, kind_of, overload, select
 from toolkit.loops.reading.values import Array, Complex, Indices, Scalar, converted, parts
 from toolkit.loops.runtime.linking import numba_type
-from toolkit.loops.tree import FALSE, TRUE, Affine, Expr, Op, cast, plus
+from toolkit.loops.tree import ENDLESS, FALSE, TRUE, Affine, Expr, Op, cast, plus
 
 NAMES = ("sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax", "any", "all", "count_nonzero", "norm")
 Cells = Callable[[Callable[[Any, Indices], None]], None]  # calls its argument with each cell's value and indices
@@ -172,23 +172,20 @@ class Reducing:
             self.cells(lambda x, _: on.put(best, join(best, x)))
             return best
         where = on.copied(Affine(), "where")
+        first_nan = None if plain else on.copied(ENDLESS, "first_nan")  # it wins; kept apart, both are reductions
 
         def step(cell: Any, own: Indices) -> None:
-            x = on.shared(cell)
-            wins: Expr = Op("bool", "<" if least else ">", (x, best))
-            if not plain:  # the first NaN wins
-                wins = Op(
-                    "bool", "|", (wins, Op("bool", "&", (Op("bool", "!=", (x, x)), Op("bool", "==", (best, best)))))
-                )
-            flat = own[0]
+            x, flat = on.shared(cell), own[0]
             for index, length in zip(own[1:], self.lengths[1:], strict=True):
                 flat = plus(Op("int64", "*", (flat, on.plain(length))), index)
-            with on.only_if(wins):
+            with on.only_if(Op("bool", "<" if least else ">", (x, best))):
                 on.put(best, x)
                 on.put(where, flat)
+            if first_nan:
+                on.put(first_nan, Op("int64", "min", (first_nan, select(Op("bool", "!=", (x, x)), flat, ENDLESS))))
 
         self.cells(step)
-        return where
+        return select(Op("bool", "<", (first_nan, ENDLESS)), first_nan, where) if first_nan else where
 
 
 def contracted(on: Builder, operands: Sequence[Array], labels: Sequence[str], result: str) -> Any:

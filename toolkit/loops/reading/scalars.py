@@ -44,6 +44,8 @@ def kind_of(numba_type: Any) -> str:
     kind = str(types.unliteral(numba_type))
     if isinstance(numba_type, types.List):
         raise Unsupported("a list is not scheduled; make it an array with np.asarray")
+    if numba_type == types.pyobject:
+        raise Unsupported("it uses a value that is no number or array, or that the example arguments never gave it")
     if kind not in KINDS and kind not in PARTS:
         raise Unsupported(f"values of type {kind} are not scheduled, only numbers and arrays of them")
     return kind

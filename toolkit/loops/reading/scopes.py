@@ -12,7 +12,7 @@ from numba import types
 
 from toolkit.loops.reading.inference import Types, key_of
 from toolkit.loops.reading.liveness import Liveness
-from toolkit.loops.tree import Statement, Var
+from toolkit.loops.tree import Affine, Statement, Var
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ class Scope:
     variables: dict[str, Any] = field(default_factory=dict)
     counters: set[str] = field(default_factory=set)  # the variables of its own loop that are used after it
     arrays: set[str] = field(default_factory=set)  # the names that it has given an array
+    positions: dict[str, tuple[Affine, int]] = field(default_factory=dict)  # each with its first value and its step
     pruned: bool = False  # whether an `if` has a constant test, whose other arm numba may never type
     prefix: str = ""
     flags: list[Flags] = field(default_factory=list)

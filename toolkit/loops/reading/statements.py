@@ -26,7 +26,7 @@ from toolkit.loops.reading.numpy_functions import array_of
 from toolkit.loops.reading.operations import applied, check_range, stretched
 from toolkit.loops.reading.scalars import Unsupported, kind_of, unified
 from toolkit.loops.reading.scopes import Flags, Held
-from toolkit.loops.reading.values import Array, Scalar, converted, flattened
+from toolkit.loops.reading.values import Array, Scalar, converted, flattened, quoted
 from toolkit.loops.runtime.lowering import SYMBOLS
 from toolkit.loops.tree import (
     ENDLESS,
@@ -102,6 +102,8 @@ class StatementReader(ExpressionReader):
                     given = self.kept(given)
                 for target in targets:
                     self.assign(target, given)
+            case ast.AugAssign(ast.Name(name)) if name in self.scope.positions:
+                self.scope.bindings[name] += self.scope.positions[name][1]
             case ast.AugAssign(target, op, value):
                 self.update(target, op, value)
             case ast.Expr(ast.Call(ast.Attribute(array, "fill"), [value], [])):
@@ -164,6 +166,8 @@ class StatementReader(ExpressionReader):
         ranges = steps.ranges if steps else [(Affine(), ENDLESS)]
         if isinstance(node, ast.For):
             self.start_counters(node, ranges)
+        if node is scope.region and len(ranges) == 1 and not (found or node.orelse or self.rules.numpy):
+            self.find_positions(node, ranges[0][1] - ranges[0][0])
         with contextlib.ExitStack() as stack:
             stack.enter_context(self.within(ast.Module([getattr(node, "target", ast.Pass()), *node.body], []), True))
             names = [self.loop_name(node, place) for place in range(len(ranges))]
@@ -173,6 +177,8 @@ class StatementReader(ExpressionReader):
                 scope.flags.append(Flags(going, self.flag("active") if ast.Continue in found else going))
                 if isinstance(node, ast.For) and steps:
                     self.bind_element(node.target, steps.element(list(map(Affine.of, names))), node)
+                for name, (first, step) in scope.positions.items() if node is scope.region else ():
+                    scope.bindings[name] = first + (Affine.of(names[0]) - ranges[0][0]) * step
                 self.statements(node.body)
                 scope.flags.pop()
                 self.line = line
@@ -180,9 +186,25 @@ class StatementReader(ExpressionReader):
                     with self.only_if(going if found - {ast.Continue} else None):
                         self.put(going, self.truth(node.test))
             self.finish(body, node, bool(found) or going is not None)
+        for name, (first, step) in scope.positions.items() if node is scope.region else ():
+            scope.bindings[name] = first + (ranges[0][1] - ranges[0][0]) * step
         if node.orelse:
             with self.only_if(going), self.within(ast.Module(node.orelse, [])):
                 self.statements(node.orelse)
+
+    def find_positions(self, loop: ast.For | ast.While, length: Affine) -> None:
+        """An integer that each step uses, and advances by the same amount, follows from the loop's counter."""
+        scope = self.scope
+        for node in loop.body if self.is_invariant(length) and self.likely(length) else ():
+            match node:
+                case ast.AugAssign(ast.Name(name), ast.Add() | ast.Sub() as op, ast.Constant(int(step))):
+                    uses = scope.uses.get(name, [])
+                    plain = scope.assignments[name] == 1 and {scope.type_of(use) for use in uses} == {types.int64}
+                    if plain and len(uses) > 1:
+                        first = scope.bindings[name] if name in scope.bindings else self.given(name, types.int64)
+                        if self.is_invariant(first):
+                            self.assume(length, "")
+                            scope.positions[name] = first, step if isinstance(op, ast.Add) else -step
 
     def start_counters(self, node: ast.For, ranges: Sequence[tuple[Affine, Affine]]) -> None:
         """A counter that is read after its loop has no need of its earlier value, if that loop takes a step."""
@@ -294,7 +316,7 @@ class StatementReader(ExpressionReader):
         index = self.index(target.slice)
         if self.rules.numpy and any(isinstance(part, Array) and part.kind != "bool" for part in [*flattened(index)]):
             raise Unsupported("writing at an array of indices is not read")
-        return self.item(owner, index)
+        return quoted(self.item(owner, index), ast.unparse(target))
 
     def bind(self, target: ast.Name, value: Any) -> None:
         scope, name = self.scope, target.id

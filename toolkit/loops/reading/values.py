@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from toolkit.loops.reading.scalars import PARTS, Unsupported
@@ -83,3 +83,12 @@ def loading(array: str, kind: str, indices: Indices) -> Scalar:
     if kind in PARTS:
         return Complex(*(Load(PARTS[kind], array, (*indices, Affine((), part))) for part in (0, 1)))
     return Load(kind, array, tuple(indices))
+
+
+def quoted(value: Any, text: str) -> Any:
+    """A cell or a view, whose loads remember how the user wrote them."""
+    if isinstance(value, Array):
+        return replace(value, at=lambda indices: quoted(value.at(indices), text))
+    if isinstance(value, Complex):
+        return Complex(quoted(value.real, text), quoted(value.imag, text))
+    return replace(value, text=text) if isinstance(value, Load) else value

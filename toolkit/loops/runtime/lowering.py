@@ -103,12 +103,14 @@ class Lowering(Combining):
         pass
 
     def run_expr(self, node: Any) -> None:
-        """A docstring, `update`, `prefetch` or `assume`."""
+        """A docstring, `update`, `prefetch`, `huge_pages` or `assume`."""
         match node.value:
             case ast.Call(ast.Name("update"), [name, *places], [ast.keyword(str(way), value)]):
                 self.update(self.value(name), [self.value(place) for place in places], self.value(value), way)
             case ast.Call(ast.Name("prefetch"), [name, *places]):
                 self.prefetch(self.value(name), [self.value(place) for place in places], **self.options(node.value))
+            case ast.Call(ast.Name("huge_pages"), [address, length]):
+                self.huge_pages(self.value(address), self.value(length))
             case ast.Call(ast.Name("assume"), [name]):
                 for field, numbers in self.options(node.value).items():
                     known = getattr(self.value(name), field)

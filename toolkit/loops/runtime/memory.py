@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import mmap
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
@@ -296,6 +298,13 @@ class Memory(Arithmetic):
             low = self.binary("+", low, self.extreme("min", reach, Ramp([0])))
             high = self.binary("+", high, self.extreme("max", reach, Ramp([0])))
         return low, high
+
+    def huge_pages(self, address: Value, length: Value) -> None:
+        """Ask Linux for large pages, as NumPy does: a new array is otherwise slowed by a fault for every 4 KB."""
+        if hasattr(mmap, "MADV_HUGEPAGE") and os.environ.get("NUMPY_MADVISE_HUGEPAGE") != "0":
+            first = self.binary("&", address, Ramp([-mmap.PAGESIZE]))
+            start, size = (self.tile(value).at(0, 0) for value in (first, length))
+            self.call("madvise", INT, self.builder.inttoptr(start, BYTE.as_pointer()), size, INT(mmap.MADV_HUGEPAGE))
 
     def allocate(self, kind: str, shape: Sequence[Any]) -> tuple[Array, Any]:
         """An array aligned to a cache line, and the block to free; the block is null if memory ran out."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import copy
+import math
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -20,12 +21,14 @@ from toolkit.loops.reading.observe import Seen
 from toolkit.loops.rewrites.nests import Nest
 from toolkit.loops.runtime.combining import OPERATORS
 from toolkit.loops.runtime.linking import python_type
+from toolkit.loops.runtime.values import size_of
 from toolkit.loops.schedules.plans import Schedule
 from toolkit.loops.sites import Site, Step
 from toolkit.loops.tree import Local, Names, written
 from toolkit.loops.writing.emit import Emitter, specialised
 
 SAMPLED_SHARE = 32
+LARGE_BYTES = 4 << 20  # from here on, NumPy asks for huge pages
 NEUTRAL = {"sum": "0", "product": "1"}
 
 
@@ -58,7 +61,7 @@ class SiteWriter:
             for n, schedule, summary in zip(site.nests, schedules, site.summaries, strict=True)
         }
         self.numba = program.source.numba
-        roles = ("fits", "at_tuned_sizes", "as_written", "site", "ready", "tuned")
+        roles = ("fits", "at_tuned_sizes", "as_written", "site", "ready", "tuned", "advise")
         self.name = {role: names.fresh(f"{role}_{number}") for role in roles}
         self.functions = {
             (role, id(nest)): names.fresh(f"{role}_{number}_{place}")
@@ -227,10 +230,27 @@ class SiteWriter:
         )
         made = f"{numpy}.{self.fill}({shape}, {dtype})"
         if not site.repeated or self.program.refused or any(name in result.needs for result in site.results.values()):
-            return [f"{name} = {made}"]
+            return [f"{name} = {made}", *self.advice(array, name)]
         kept = self.names.numbered(f"{name}_kept")
         self.firsts.append(f"{kept} = {numpy}.empty({(0,) * ndim}, {dtype})")
-        return [f"if {kept}.shape != {shape}:", f"    {kept} = {made}", f"{name} = {kept}"]
+        return [
+            f"if {kept}.shape != {shape}:",
+            f"    {kept} = {made}",
+            *indented(self.advice(array, kept)),
+            f"{name} = {kept}",
+        ]
+
+    def advice(self, array: Local, name: str) -> list[str]:
+        """Lines that ask for huge pages for a new array, if it can be large."""
+        site, advise = self.site, self.name["advise"]
+        sizes = site.sizes({} if self.mode == "final" else site.fixed)
+        lengths = [sizes.get(f"{array.name}.shape[{axis}]", LARGE_BYTES) for axis in range(len(array.shape))]
+        if math.prod(lengths) * size_of(array.kind) < LARGE_BYTES:
+            return []
+        header = self.header(advise, {"address": "int64", "size": "int64"})
+        definition = f"@{self.words['lowered']}()\n{header}\n    huge_pages(address, size)"
+        self.definitions += [definition] * (definition not in self.definitions)
+        return [f"if {name}.nbytes >= {LARGE_BYTES}:", f"    {advise}({name}.ctypes.data, {name}.nbytes)"]
 
     def call(self, nest: Nest) -> list[str]:
         site, schedule, part = self.site, self.schedule(nest), self.words["part"]
