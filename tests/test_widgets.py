@@ -11,10 +11,12 @@ import psutil
 import pytest
 
 import toolkit as tk
+from toolkit.loops.explain import explain, fusion, rate_unit
 from toolkit.measuring.peaks import Peaks
 from toolkit.measuring.process import idle
 from toolkit.viz.schedules import intensity
 from toolkit.viz.widgets import explorer_state, panel
+from toolkit.viz.widgets.meanings import overrides
 
 PLAIN = {"order": "i,j", "vector": "none", "rows": 1, "pack_b": "no"}
 EVIL = "<script>alert(1)</script>"
@@ -75,16 +77,19 @@ def test_the_explorer_measures_explains_and_recalls(matmul):
     explorer = tk.viz.Explorer(matmul, PLAIN).wait()
     assert list(explorer.knobs.controls) == list(matmul.space.names)
     assert all(trial.ok for trial in explorer.state.baselines.values())
-    assert all(name in explorer.speeds.value for name in ("As written", "NumPy", "Best so far (#1)"))
+    assert all(name in explorer.speeds.value for name in ("As written", "NumPy", "Best (#1)"))
     assert "mul" in explorer.assembly.value or "fmadd" in explorer.assembly.value
     assert "<img" in explorer.tiles.value and "<img" in explorer.roofline.value
 
     explorer.knobs.controls["rows"].label = "4"
-    assert "keep 4 rows" in explorer.words.value and "rows" in explorer.source.value  # before any measurement
+    assert (
+        "4 steps at once: the register" in explorer.words.value and "rows" in explorer.source.value
+    )  # before any measurement
     assert [trial.config["rows"] for trial in explorer.wait().trials] == [1, 4]
 
     explorer.knobs.controls["vectors"].label = "3"  # without a vector loop this changes nothing
     assert "The same code as attempt 2" in explorer.status.value
+    assert "No effect while vector is none" in explorer.knobs.helps["vectors"].value
     explorer.set({"vector": "j", "lanes": matmul.space.knobs["lanes"][0], "vectors": 8, "rows": 16})
     assert "vector registers" in explorer.status.value
     explorer.history.value = 0
@@ -93,6 +98,55 @@ def test_the_explorer_measures_explains_and_recalls(matmul):
     assert workers()
     explorer.state.rest()
     assert not workers()
+
+
+def test_a_typed_number_moves_its_slider_to_the_nearest_value(table):
+    explorer = tk.viz.Explorer(table)
+    for typed, value, note in (("4", 4, ""), ("6.8", 7, "the nearest is 7"), ("many", 7, "not a number")):
+        explorer.knobs.boxes["x"].value = typed
+        assert explorer.wait().trials[-1].config["x"] == value and explorer.knobs.boxes["x"].value == str(value)
+        assert note in explorer.knobs.helps["x"].value
+
+
+def test_a_knob_that_is_said_to_have_no_effect_has_none(matmul):
+    space, said = matmul.space, set()
+    for config in space.configs(space.sample(60, np.random.default_rng(0))):
+        for name, note in overrides(space, config).items():
+            if note.startswith(("No effect while", "No effect until")):
+                variants = space.points(config | {name: value} for value in space.knobs[name])
+                assert len(set(space.keys(variants))) == 1, (name, note, config)
+                said.add(name)
+    assert said >= {"lanes", "vectors", "jam", "unroll", "tile_order"}
+    clash = overrides(space, matmul.completed({"vector": "j", "jam": "j", "rows": 6, "tile_i": 16}))
+    assert clash["jam"] == "Used as i, because vector takes j." and clash["tile_i"].startswith("Used as 18")
+
+
+def test_a_schedule_shows_as_indented_loops(matmul):
+    config = {"order": "j,i", "vector": "j", "lanes": matmul.space.knobs["lanes"][0], "vectors": 2, "rows": 4}
+    listing = tk.viz.loops(matmul, config | {"tile_k": 16, "pack_a": "no", "pack_b": "panel", "unroll": 2})
+    assert [line.partition("#")[0].rstrip() for line in listing.splitlines()] == [
+        "for k_tile in range(32):",
+        "  for j in range(64):",
+        "    pack(b)",
+        "    for i in range(48):",
+        "      for k in k_tile:",
+        "        ...",
+    ]
+    assert all(words in listing for words in ("a tile of 16 steps", "2 vectors of", "4 steps at once", "unrolled by 2"))
+    assert matmul.space.why_not(config) is None and "registers" in matmul.space.why_not({"rows": 16, "vectors": 8})
+
+
+def test_the_account_of_fusion_follows_the_form():
+    @tk.kernel
+    def slopes(image):
+        soft = (image[:-2] + image[1:-1] + image[2:]) / 3
+        return soft[:, 1:] - soft[:, :-1]
+
+    program = slopes.task(np.ones((600, 600))).program
+    assert "soft is never stored" in fusion(program) and "no whole temporary" in fusion(program)
+    assert "soft is stored whole" in fusion(program.under("stored")) and rate_unit(program) == "GFLOP/s"
+    assert "rows of the temporary soft are kept" in fusion(program.under("tiled"))
+    assert "diagonals" not in explain(program.under("tiled"))
 
 
 def test_only_the_resting_value_is_measured_and_a_late_result_is_not_shown():
@@ -161,6 +215,8 @@ def test_the_dashboard_tunes_sends_and_exports(tmp_path):
     assert run.stopped == "stopped" and f"Stopped after {len(run.trials)} trials" in dashboard.status.value
     assert [t.config for t in tk.load_run(run.name).trials] == [t.config for t in run.trials]
     assert not workers()
+    runs = tk.kernels.matmul.status(*tk.kernels.matmul.example(m=32, n=32, k=32))
+    assert ("now runs the best schedule" in dashboard.status.value) == (runs.tuned and runs.run == run.name)
 
     dashboard.file.value = str(tmp_path / "mine.py")
     (tmp_path / "mine.py").write_text("precious")
@@ -179,7 +235,7 @@ def test_a_dashboards_run_is_that_of_tune(table):
     assert [t.config for t in dashboard.run.trials] == [t.config for t in plain.trials]
     assert "The search is" in dashboard.diagnosis.value and "x=7, y=2" in dashboard.best.value
     dashboard.budget.value = 0
-    assert "above zero" in dashboard.start().wait().status.value and not dashboard.start_button.disabled
+    assert "“Budget” holds 0" in dashboard.start().wait().status.value and not dashboard.start_button.disabled
 
 
 def test_a_pause_holds_the_search_and_its_clock(monkeypatch):
@@ -190,6 +246,7 @@ def test_a_pause_holds_the_search_and_its_clock(monkeypatch):
     dashboard = tk.viz.Dashboard(gate.task, [tk.Random()], seconds=1000).start()
     until(lambda: gate.entered)
     dashboard.pause_button.click()
+    assert "Pausing" in dashboard.status.value
     gate.passes.release(40)
     until(lambda: "Paused" in dashboard.status.value)
     assert len(dashboard.run.trials) == 1 and dashboard.pause_button.description == "Resume"
@@ -223,6 +280,10 @@ def test_a_race_gives_all_the_same_budget_and_counts_only_the_users_own_tries(ta
     explorer.set({"y": 2})
     explorer.wait()
     assert "After 2 tries each, you beat" in race.wait().standings.value
+    assert race.standings.value.count("of 2") == 4 and race.whole_standings.value.count("of 3") == 3
+    explorer.close()
+    tk.viz.Explorer(table).wait()
+    assert "After 1 try each" in race.wait().standings.value
     with pytest.raises(tk.LooplabError, match="another task"):
         tk.viz.Race(table.restrict(x=[1, 2]), explorer=explorer)
 

@@ -33,9 +33,7 @@ NAMED_LINES = re.compile(r"\blines? (\d+(?:(?:, | and )\d+)*)")
 
 def explain(program: Program) -> str:
     own = local_names(program.source.tree)
-    notes = [note for site in program.sites for note in about_site(site, own)]
-    notes += [note for node, refusal in program.refusals.items() for note in about_refusal(program, node, refusal)]
-    lines = [quoting(program, *note) for note in sorted(dict.fromkeys(notes), key=lambda note: note[0])]
+    lines = with_refusals(program, [note for site in program.sites for note in about_site(site, own)])
     if program.refused:
         lines.insert(
             0,
@@ -48,6 +46,34 @@ def explain(program: Program) -> str:
     if program.hints:
         lines.append(f"The loops that are not scheduled get LLVM's own knobs: {listed(program.hints)}.")
     return "\n".join(lines)
+
+
+def fusion(program: Program) -> str:
+    """What was fused, which temporaries are left, and what is not scheduled. Empty if there is nothing to say."""
+    arrays, own = [site for site in program.sites if site.whole_arrays], local_names(program.source.tree)
+    lines = with_refusals(program, [note for site in arrays for note in about_fusion(site, own)])
+    if arrays and not any(site.arrays.keys() - returned_by(site) for site in arrays):
+        lines.append("The scheduled code stores no whole temporary.")
+    if not program.summaries:
+        why = "" if lines else " It has no loop and no array arithmetic whose steps could be rearranged."
+        lines.insert(0, f"Nothing in {program.source.name} could be scheduled.{why}")
+    return "\n".join(lines)
+
+
+def rate_unit(program: Program) -> str:
+    """The unit of billions of its operations a second, which are FLOPs only if some are on floats."""
+    parts = (part for site in program.sites for nest in site.nests for part in expressions(nest.body))
+    floats = (p for p in parts if isinstance(p, Op) and any(o.kind.startswith("float") for o in p.operands))
+    return "GFLOP/s" if any(floats) else "GOP/s"
+
+
+def with_refusals(program: Program, notes: list[Note]) -> list[str]:
+    refusals = [note for node, refusal in program.refusals.items() for note in about_refusal(program, node, refusal)]
+    return [quoting(program, *note) for note in sorted(dict.fromkeys(notes + refusals), key=lambda note: note[0])]
+
+
+def returned_by(site: Site) -> set[str]:
+    return {name for result in site.results.values() for name in result.needs}
 
 
 def quoting(program: Program, line: int, text: str) -> str:
@@ -82,11 +108,13 @@ def about_site(site: Site, own: Collection[str]) -> Iterator[Note]:
         yield from about_fusion(site, own)
     if site.checks:
         yield site.checks[-1].what.line, "whether this raises is tested first; if so, the code runs as written."  # type: ignore[union-attr]
-    if site.counters:
+    if any(name.startswith("wave") for name in site.counters):
         yield (
             site.line,
             "each step needs its neighbours' results, so the steps run along diagonals, which are independent.",
         )
+    elif site.counters:
+        yield site.line, "the nests take turns, a few rows at a time, so that those rows stay in the cache."
     for name, array in declared(site.stages[0][1]).items():
         if site.named.get(name) in site.inputs:
             yield array.line, f"each step writes {site.named[name]} before it reads it, so each gets a copy of its own."
@@ -107,13 +135,14 @@ def about_fusion(site: Site, own: Collection[str]) -> Iterator[Note]:
             what = f"lines {listed(lines)} are fused into" if len(lines) > 1 else "this becomes"
             order = ", which keep their order" * (not nest.scheduled)
             yield lines[0], f"{what} one nest of loops over {listed(loops)}{order}."
-    left = declared(site.body)
-    returned = {name for result in site.results.values() for name in result.needs}
+    left, returned = declared(site.body), returned_by(site)
     for name, array in declared(site.stages[0][1]).items():
         shown = f"the temporary {site.shown(name)}" if site.shown(name) in own else "a temporary"
         if site.named.get(name) in site.inputs:
             continue
-        if name in site.arrays and name not in returned:
+        if name in site.rings:
+            yield array.line, f"only {site.rings[name]} rows of {shown} are kept, and reused."
+        elif name in site.arrays and name not in returned:
             yield array.line, f"{shown} is stored whole."
         elif name in left and name not in site.arrays:
             yield array.line, f"only a part of {shown} is kept, in a buffer that is made once."

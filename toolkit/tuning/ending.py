@@ -77,6 +77,8 @@ def unscheduled(cause: str) -> dict[str, object]:
 
 
 def record(measurer: KernelMeasurer, run: Run, verdict: Verdict) -> None:
+    from toolkit.loops.explain import rate_unit
+
     task, kept, written = measurer.task, bool(verdict.reason), verdict.written_seconds
     run.module = verdict.module
     run.result = {
@@ -89,6 +91,7 @@ def record(measurer: KernelMeasurer, run: Run, verdict: Verdict) -> None:
         "reason": verdict.reason,
         "elapsed": run.trials[-1].elapsed,
         "operations": task.program.operations,
+        "rate_unit": rate_unit(task.program),
         "shapes": task.shapes,
         "schedule": task.space.describe(verdict.config),
         "source": task.source(verdict.config),

@@ -66,6 +66,11 @@ class Run:
         return operations / self.result.get("call_seconds", self.best.seconds) / 1e9 if operations else None
 
     @property
+    def rate_unit(self) -> str:
+        """The unit of `gflops`: "GOP/s" for a kernel that computes with integers alone."""
+        return self.result.get("rate_unit", "GFLOP/s")
+
+    @property
     def schedule(self) -> str:
         """The best configuration in words."""
         return self.result.get("schedule") or self.space.describe(self.best.config)
@@ -149,7 +154,7 @@ class Run:
         figures = [
             duration(self.result.get("call_seconds", self.best.seconds)) if self.module else f"{self.best.seconds:.6g}"
         ]
-        figures += [f"{self.gflops:.3g} GFLOP/s"] if self.gflops else []
+        figures += [f"{self.gflops:.3g} {self.rate_unit}"] if self.gflops else []
         if self.result.get("kept"):
             reason = self.result.get("reason", "No schedule beat the function as written, so it is kept.")
             return f"{lines[0]}\nBest: {', '.join(figures)}. {reason}"
@@ -160,11 +165,14 @@ class Run:
         return "\n".join(filter(None, [*lines, f"Best: {', '.join(figures)}", self.schedule, self.best.message]))
 
     def _repr_html_(self) -> str:
-        from toolkit.viz.display import convergence_image
+        from toolkit.viz.display import convergence_image, winner_loops
 
         code = f"<details><summary>Generated source</summary><pre>{html.escape(self.source)}</pre></details>"
-        lines = "<br>".join(map(html.escape, repr(self).splitlines()))
-        return f"<div><p>{lines}</p>{code * bool(self.source)}{convergence_image(self)}</div>"
+        loops = winner_loops(self)
+        lines = "<br>".join(
+            line for line in html.escape(repr(self)).splitlines() if not (loops and "Loop over" in line)
+        )
+        return f"<div><p>{lines}</p>{loops}{code * bool(self.source)}{convergence_image(self)}</div>"
 
 
 def duration(seconds: float) -> str:

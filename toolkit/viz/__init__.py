@@ -7,6 +7,7 @@ _HOMES = {
     **dict.fromkeys(("bars", "estimates", "lines", "heatmap"), "charts"),
     **dict.fromkeys(("convergence", "importance", "landscape", "ranks"), "plots"),
     **dict.fromkeys(("figure", "save_figure", "strokes", "label_line"), "style"),
+    "loops": "listing",
     **dict.fromkeys(("roofline", "tiles"), "schedules"),
     **dict.fromkeys(("belief", "race", "search_path"), "searches"),
     **{name: f"widgets.{name.lower()}" for name in ("Dashboard", "Explorer", "Landscape", "Race")},

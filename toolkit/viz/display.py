@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import base64
+import html
 import io
 from typing import Any
 
+from toolkit.viz.listing import loops
 from toolkit.viz.plots import convergence
 
 
@@ -13,6 +15,13 @@ def png(figure: Any) -> bytes:
     stream = io.BytesIO()
     figure.savefig(stream, format="png", dpi=110, metadata={"Software": None})
     return stream.getvalue()
+
+
+def winner_loops(run: Any) -> str:
+    """A run's winning schedule as indented loops, if it has one."""
+    if not run.space.summaries or run.result.get("kept") or not any(trial.ok for trial in run.trials):
+        return ""
+    return f"<pre>{html.escape(loops(run, run.best.config))}</pre>"
 
 
 def convergence_image(run: Any) -> str:

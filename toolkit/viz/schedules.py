@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -42,15 +41,19 @@ def tiles(task: Any, config: Mapping[str, Any] | None = None, *, ax: Axes | None
     Knobs that are left out take their rule-of-thumb values. Of an array with more axes, two are shown.
     """
     space = _scheduled(task)
-    plan = max(space.plans(space.points([{**space.default, **(config or {})}])), key=lambda plan: plan.summary.work)
+    plans = space.plans(space.points([{**space.default, **(config or {})}]))
+    ax = ax or figure(width=6, height=2.3).axes[0]
+    ax.set_axis_off()
+    if not plans:
+        ax.text(0.5, 0.5, "This form has no scheduled loops.", ha="center", size=SMALL, color=GREY)
+        return ax
+    plan = max(plans, key=lambda plan: plan.summary.work)
     summary, schedule = plan.summary, plan.schedule()
     by_shape = {(o.array, o.coefficients): o for o in summary.operands if any(map(any, o.coefficients))}
     operands = sorted(by_shape.values(), key=lambda o: o.writes > 0)[-MOST_ARRAYS:]
-    ax = ax or figure(width=6, height=2.3).axes[0]
     for number, operand in enumerate(operands):
         _array(ax, number * PITCH, summary, schedule, operand)
     ax.set(xlim=(-0.2, max(len(operands), 1) * PITCH - 0.3), ylim=(1.2, -0.2), aspect="equal")
-    ax.set_axis_off()
     keys = {"visited first": Patch(color=EARLY), "last": Patch(color=LATE), "register tile": Patch(color=RED)}
     edge = [Line2D([], [], color=INK, linewidth=0.8)] * any(role != "point" for role, _, _ in schedule.loops)
     place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0.03), "ncols": 4, "columnspacing": 1.2}
@@ -150,21 +153,24 @@ def roofline(record: Record, peaks: Peaks | None = None, *, mark: Trial | None =
 
     ax = ax or figure().axes[0]
     ax.set(xscale="log", yscale="log", xlim=(left, right), ylim=(bottom, 2.2 * max([peaks.gflops, *y])))
-    written: dict[str, Any] = {"size": SMALL - 1, "color": INK, "textcoords": "offset points", "xytext": (0, 3)}
-    for name, rate in (("L1", peaks.l1), ("L2", peaks.l2), ("Memory", peaks.memory)):
-        ax.plot([left, peaks.gflops / rate], [left * rate, peaks.gflops], color=GREY, linewidth=1)
-        slope: dict[str, Any] = {"transform_rotates_text": True, "rotation_mode": "anchor", "va": "bottom"}
-        angle = math.degrees(math.atan(rate))
-        ax.text(left * 1.1, left * 1.1 * rate, f"{name}, {rate:.0f} GB/s", size=SMALL - 1, rotation=angle, **slope)
-    ax.plot([peaks.gflops / peaks.l1, right], [peaks.gflops] * 2, color=INK, linewidth=1.2)
-    ax.annotate(f"{peaks.dtype} peak, {peaks.gflops:.0f} GFLOP/s", (right, peaks.gflops), ha="right", **written)
+    # Two roofs may lie as close as they like, so they are told apart by their dashes and not by labels beside them.
+    for name, rate, dashes in (
+        ("L1 cache", peaks.l1, ":"),
+        ("L2 cache", peaks.l2, "--"),
+        ("Memory", peaks.memory, "-"),
+    ):
+        ends = [left, peaks.gflops / rate], [left * rate, peaks.gflops]
+        ax.plot(*ends, dashes, color=GREY, linewidth=1.1, label=f"{name}, {rate:.0f} GB/s")
+    peak = f"{peaks.dtype} peak, {peaks.gflops:.0f} GFLOP/s"
+    ax.plot([peaks.gflops / peaks.l1, right], [peaks.gflops] * 2, color=INK, linewidth=1.4, label=peak)
     ax.scatter(x[: len(good)], y[: len(good)], 22 if len(good) < 200 else 5, BLUE, alpha=0.5, linewidths=0)
+    unit = getattr(record, "rate_unit", "GFLOP/s")
     if marked:
-        label = f"{y[-1]:.3g} GFLOP/s, {y[-1] / peaks.gflops:.0%} of peak"
+        label = f"{y[-1]:.3g} {unit}" + f", {y[-1] / peaks.gflops:.0%} of peak" * (unit == "GFLOP/s")
         ax.scatter(x[-1], y[-1], 50, RED, zorder=3, label=label)
-        ax.legend(loc="lower right", frameon=False, fontsize=SMALL, handletextpad=0, borderaxespad=0.2)
+    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, fontsize=SMALL, borderaxespad=0)
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(StrMethodFormatter("{x:g}"))
         axis.set_minor_locator(NullLocator())
-    ax.set(xlabel="Operations for each byte loaded or stored", ylabel="GFLOP/s")
+    ax.set(xlabel="Operations for each byte loaded or stored", ylabel=unit)
     return ax

@@ -211,6 +211,11 @@ class ScheduleSpace(Space):
             )
         return super()._point(config)
 
+    def why_not(self, config: Mapping[str, Any]) -> str | None:
+        """Why a configuration is ruled out, or None. Knobs that it leaves out take their rule-of-thumb values."""
+        partial = isinstance(config, Mapping) and config.keys() != self.knobs.keys()
+        return super().why_not(self.default | self.translated(config) if partial else config)
+
     def _is_new(self, knob: str) -> bool:
         """Whether a configuration may leave a knob out, as one of the first release does."""
         grown = any(summary.derived for summary in self.summaries)

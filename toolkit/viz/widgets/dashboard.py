@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import ipywidgets as widgets
 
@@ -14,9 +15,11 @@ from toolkit.core.errors import LooplabError
 from toolkit.core.loop import Budget
 from toolkit.core.task import Task
 from toolkit.kernels import TEMPLATES
+from toolkit.measuring.arguments import Arguments
 from toolkit.measuring.machine import turn
 from toolkit.tuning.run import Run
 from toolkit.tuning.tune import Tuning, checked
+from toolkit.viz.listing import loops
 from toolkit.viz.plots import convergence, ranks
 from toolkit.viz.style import GREY, SMALL, figure
 from toolkit.viz.widgets import parts
@@ -54,9 +57,16 @@ class Dashboard(Searching):
         self.budget, self.seed = parts.number("Budget", seconds or trials), parts.number("Seed", seed)
         self.unit = parts.choice("Counted in", ["trials", "seconds"], 100, index=int(seconds is not None))
         self.task_row, self.below = parts.row(), widgets.VBox()
-        self.plots = parts.Picture("The best time after each trial, and predicted against measured ranks")
+        self.plots = parts.Picture("The best time after each trial")
+        self.ranks = parts.Picture("Predicted against measured ranks")
+        self.pictures = parts.row(
+            parts.wide(parts.pane("Progress", "Each dot is a trial, and the line is the best so far.", self.plots)),
+            parts.wide(parts.pane("The cost model", "Near the diagonal, it predicted the right order.", self.ranks)),
+        )
+        parts.show_if(False, self.pictures)
         self.best, self.failures, self.diagnosis = (widgets.HTML() for _ in range(3))
-        self.file = widgets.Text(description="File", **parts.sized("File", 220))
+        self.best.add_class("looplab-loops")
+        self.file = widgets.Text(description="File", **parts.sized("File", 190))
         self.send_button = parts.button("Send best to explorer", self.reporting()(self.send_best), disabled=True)
         self.export_button = parts.button("Export", self.reporting()(self.export), disabled=True)
         self.kernel.observe(lambda _: self._offer_sizes(), "index")
@@ -64,7 +74,7 @@ class Dashboard(Searching):
         self.lay_out(
             self.task_row,
             parts.row(self.searcher, self.budget, self.unit, self.seed),
-            *(self.toolbar, self.status, self.plots),
+            *(self.toolbar, self.status, self.pictures),
             parts.row(parts.wide(self.best, self.failures), parts.wide(self.diagnosis)),
             parts.row(self.send_button, widgets.HBox([self.file, self.export_button])),
             self.below,
@@ -84,27 +94,40 @@ class Dashboard(Searching):
         self.task_row.children = [self.kernel, *self.sizes.values(), *[self.dtype] * (not own)]
         self.settings = [*self.task_row.children, self.searcher, self.budget, self.unit, self.seed]
 
-    def search(self) -> None:
-        task = self.kernel.value
+    def search(self) -> str:
+        task, amount, seed = self.kernel.value, parts.at_least(self.budget, 1), parts.at_least(self.seed, 0)
         if not isinstance(task, Task):
             with turn(self.stopping):
-                sizes = {name: control.value for name, control in self.sizes.items()}
+                sizes = {name: parts.at_least(control, 1) for name, control in self.sizes.items()}
                 task = task.task(*task.example(dtype=self.dtype.value, **sizes))
         searcher = copy.deepcopy(self.searchers[self.searcher.value])
-        tuning = self.tuning = Tuning(task, searcher, **{self.unit.value: self.budget.value}, seed=self.seed.value)
+        limit: dict[str, Any] = {self.unit.value: amount}
+        tuning = self.tuning = Tuning(task, searcher, **limit, seed=seed)
         run, budget = tuning.run, tuning.budget
         self.send_button.disabled = self.export_button.disabled = True
         self.file.value = f"{task.name}_tuned.py" if tuning.live else "trials.csv"
-        self.plots.value = self.best.value = self.failures.value = self.diagnosis.value = ""
+        self.plots.value = self.ranks.value = self.best.value = self.failures.value = self.diagnosis.value = ""
         for trial in self.paced(tuning, tuning.paused):
             spent = len(run.trials) if budget.trials else time.monotonic() - tuning.started
             self.progress.value = spent / (budget.trials or budget.seconds or 1)
             best = min(trial.seconds for trial in run.trials)
-            self.say(f"Searching: {len(run.trials)} trials, best {parts.cost(task, best)}.")
+            self.report(f"{len(run.trials)} trials, best {parts.cost(task, best)}")
             self.send_button.disabled &= not trial.ok
         self.export_button.disabled = self.send_button.disabled
         self.progress.value = self.progress.value if self.stopping() else 1
-        self.say(f"{'Stopped' if self.stopping() else 'Finished'} after {len(run.trials)} trials.")
+        ending = f"{'Stopped' if self.stopping() else 'Finished'} after {len(run.trials)} trials."
+        if not run.trials and not self.stopping():
+            return f"{ending} The time ran out before the first. Type a larger Budget, or count it in trials."
+        return f"{ending} {self._what_runs(tuning.task, run)}" if tuning.live else ending
+
+    def _what_runs(self, task: Any, run: Run) -> str:
+        """Asks the kernel itself, since an earlier run may hold a faster winner than this one."""
+        with turn(lambda: self.closed):
+            status = task.kernel.status(*Arguments(task.snapshot).values)
+        if not status.tuned or status.run != run.name:
+            return f"The function does not run this search's best schedule: {status}"
+        once = " It was timed only once, as a stopped search has no finals." * self.stopping()
+        return f"{task.name} now runs the best schedule.{once}"
 
     def interrupt(self) -> None:
         if self.tuning:
@@ -116,14 +139,19 @@ class Dashboard(Searching):
         run, failed = self.run, [trial for trial in self.run.trials if not trial.ok]
         if len(failed) < len(run.trials):
             figures = repr(run).splitlines()[1].removeprefix("Best: ") if run.module else None
-            words = f"{figures or parts.cost(self.tuning.task, run.best.seconds)}\n{run.schedule}"
-            self.best.value = parts.heading("Best schedule") + parts.text(words)
+            schedule = loops(run, run.best.config) if run.space.summaries else run.schedule
+            words = parts.text(figures or parts.cost(self.tuning.task, run.best.seconds))
+            self.best.value = (
+                parts.heading("Best schedule")
+                + words
+                + parts.listing(schedule, "python" if run.space.summaries else "text")
+            )
         kinds = Counter(trial.status for trial in failed)
         counts = ", ".join(f"{count} {FAILURES[status]}" for status, count in kinds.most_common())
         self.failures.value = parts.heading("Failures") + parts.text(f"{counts or 'None'}.")
         self.failures.value += parts.text(failed and failed[-1].message, "bad")
         self.diagnosis.value = parts.heading("Diagnosis") + parts.text(run.diagnose())
-        left, right = figure(1, 2, width=9, height=2.9, width_ratios=[2.2, 1]).axes
+        left, right = (figure(height=2.7).axes[0] for _ in range(2))
         for dots in convergence(run, ax=left).lines[:1]:
             dots.set_alpha(0.6)  # fainter, they vanish in a dark theme
         if sum(trial.predicted is not None for trial in run.trials) >= 3:
@@ -132,10 +160,13 @@ class Dashboard(Searching):
             right.set_axis_off()
             right.text(0.5, 0.5, "No model has predicted\nthese trials.", ha="center", size=SMALL, color=GREY)
         self.plots.show(left)
+        self.ranks.show(right)
+        parts.show_if(True, self.pictures)
 
     def send_best(self) -> Explorer:
         """Show the best configuration in an explorer, which is returned."""
-        config, explorer, task = self.run.best.config, self.explorer, self.tuning.task  # type: ignore[union-attr]
+        config, task = self.run.best.config, self.tuning.task  # type: ignore[union-attr]
+        explorer = self.explorer = self.explorer and self.explorer.successor()
         if explorer is None or explorer.closed or explorer.task.identity() != task.identity():
             for old in self.below.children:
                 old.close()
@@ -148,6 +179,12 @@ class Dashboard(Searching):
     def export(self) -> None:
         """Write the file that the text box names, as `run.export` does, but never over a file of the user's."""
         path = Path(self.file.value).expanduser().resolve()
+        if path.suffix.lower() not in (".py", ".csv", ".json"):
+            raise LooplabError(
+                "Type a name in the box “File”: ending in .py for the kernel, or .csv or .json for trials."
+            )
+        if path.suffix.lower() == ".py" and self.run.module is None:
+            raise LooplabError("This task has no code to export. End the name in the box “File” in .csv or .json.")
         if path.is_file() and path not in self._exported:
             raise LooplabError(f"{self.file.value} exists already. Choose another name.")
         self._exported.add(self.run.export(path))

@@ -39,12 +39,17 @@ class Landscape(Panel):
         trials: int = 60,
         seed: int = 0,
     ) -> None:
-        if not isinstance(table, Table) or len(table.space.names) < 2:
-            raise LooplabError("A landscape needs a table with two knobs or more, from load_dataset or load_table.")
-        knobs = table.space.knobs
-        if unknown := {x, y} - {None, *knobs}:
-            raise LooplabError(f"There is no knob {unknown.pop()!r}. The knobs are {', '.join(knobs)}.")
-        spare = iter(sorted((name for name in knobs if name not in (x, y)), key=lambda name: -len(knobs[name])))
+        if not isinstance(table, Table):
+            raise LooplabError("A landscape needs a table, from load_dataset or load_table.")
+        columns = table.space.points(trial.config for trial in table.trials).T
+        counts = {name: len(np.unique(column)) for name, column in zip(table.space.names, columns, strict=True)}
+        knobs = {name: count for name, count in counts.items() if count > 1}
+        if len(knobs) < 2:
+            raise LooplabError("A landscape needs a table in which two knobs or more take several values.")
+        for name in {x, y} - {None, *knobs}:
+            fault = f"The knob {name!r} has one value in this table" if name in counts else f"There is no knob {name!r}"
+            raise LooplabError(f"{fault}. Choose from {', '.join(knobs)}.")
+        spare = iter(sorted((name for name in knobs if name not in (x, y)), key=lambda name: -knobs[name]))
         self.table, self.searchers, self.budget = table, named(searchers), Budget(trials)
         super().__init__(f"Landscape: {parts.caption(table)}")
         self.path: list[Trial] = []
@@ -57,9 +62,18 @@ class Landscape(Panel):
         self.step = widgets.IntSlider(start, min=1, max=trials, description="Trial", **parts.sized("Trial", 400))
         self.play = widgets.Play(start, min=1, max=trials, interval=600, show_repeat=False, tooltip="Play the search")
         widgets.link((self.play, "value"), (self.step, "value"))
-        self.maps = parts.Picture("The measured landscape with the search's path, and the predicted one", themed=False)
+        self.maps = parts.Picture("The measured landscape with the search's path", themed=False)
+        self.believed = parts.Picture("The landscape that the cost model predicted", themed=False)
+        pictures = parts.row(
+            parts.wide(
+                parts.pane("Measured", "Each cell is the best over the other knobs. Dots are trials.", self.maps)
+            ),
+            parts.wide(
+                parts.pane("Predicted", "What the cost model believed when it chose this trial.", self.believed)
+            ),
+        )
         player = parts.row(self.step, widgets.HBox([widgets.Label("Play"), self.play]))
-        self.lay_out(parts.row(self.x, self.y, self.searcher, self.seed), player, self.maps, self.status)
+        self.lay_out(parts.row(self.x, self.y, self.searcher, self.seed), player, self.status, pictures)
         for control in (self.x, self.y, self.searcher, self.seed, self.step):
             control.observe(lambda _: self.later(self._update), "value")
         self.later(self._update)
@@ -84,15 +98,17 @@ class Landscape(Panel):
         self.step.max = self.play.max = max(len(path), 1)
 
     def _update(self) -> None:
-        if self._replayed != (wanted := (self.searcher.value, self.seed.value)):
+        if self.x.value == self.y.value:
+            raise LooplabError(f"“Across” and “Up” are both {self.x.value}. Choose two different knobs.")
+        if self._replayed != (wanted := (self.searcher.value, parts.at_least(self.seed, 0))):
             self._replay(*wanted)
         with turn(lambda: self.closed):
             self._draw(self.step.value, self.x.value, self.y.value)
 
     def _draw(self, step: int, x: str, y: str) -> None:
         table, path, scores = self.table, self.path[:step], self.beliefs[step - 1]
-        left, right = figure(1, 2, width=9, height=3.3).axes
-        search_path(table, path, x, y, ax=left).set_title("Measured: the best over the other knobs")
+        left, right = (figure(height=3.2).axes[0] for _ in range(2))
+        search_path(table, path, x, y, ax=left)
         best = min(trial.seconds for trial in path)
         lines = [
             f"Trial {step}: {parts.cost(table, path[-1].seconds)}. {table.space.describe(path[-1].config)}",
@@ -102,8 +118,9 @@ class Landscape(Panel):
             right.set_axis_off()
             right.text(0.5, 0.5, "No model chose this trial.", ha="center", size=SMALL, color=GREY)
         else:
-            belief(table, scores, x, y, ax=right).set_title("What the model believed")
+            belief(table, scores, x, y, ax=right)
             rho = metrics.spearman(np.array([trial.seconds for trial in table.trials]), scores)
             lines[1] += f" The model's order agrees with the measured one at ρ = {rho:.2f}."
         self.maps.show(left)
+        self.believed.show(right)
         self.say("\n".join(lines))

@@ -7,7 +7,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 from importlib import resources
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import ipywidgets as widgets
 from IPython.core.getipython import get_ipython
@@ -18,6 +18,7 @@ from toolkit.viz.widgets.parts import text
 
 STYLE = f"<style>{resources.files(__package__).joinpath('style.css').read_text('utf-8')}</style>"
 CLOSING_SECONDS = 3.0
+Kind = TypeVar("Kind", bound="Panel")
 
 _open: dict[Panel, str | None] = {}  # with the id of the cell that made each
 
@@ -78,6 +79,9 @@ class Panel(widgets.VBox):
             raise LooplabError(f"The widget is still at work after {seconds:g} s. Wait longer, or stop it.")
         return self
 
+    def explored(self, explorer: Panel) -> None:
+        """Hear that an explorer has measured something."""
+
     def release(self) -> None:
         """Cut the background work short, and end the workers."""
 
@@ -94,6 +98,11 @@ class Panel(widgets.VBox):
 
     def __repr__(self) -> str:
         return f"<{self.title}>"
+
+
+def open_panels(kind: type[Kind]) -> list[Kind]:
+    """The widgets of this kind that have not been closed, the oldest first."""
+    return [panel for panel in list(_open) if isinstance(panel, kind)]
 
 
 def _close_all(widget: Any) -> None:

@@ -14,6 +14,7 @@ import pygments
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
+from toolkit.core.errors import LooplabError
 from toolkit.core.task import Task
 from toolkit.measuring.objective import Objective
 from toolkit.measuring.table import Table
@@ -23,16 +24,26 @@ LONGEST = 20_000  # characters of one message or listing
 
 
 def text(words: object, kind: str = "plain") -> str:
-    """A paragraph. Its `kind` is "plain", "title", "quiet" or "bad"."""
+    """A paragraph. Its `kind` is "plain", "title", "quiet", "help", "note" or "bad"."""
     return f'<p class="looplab-{kind}">{escape(str(words)[:LONGEST])}</p>' if words else ""
 
 
-def heading(words: str) -> str:
-    return f"<h4>{escape(words)}</h4>"
+def heading(words: str, help_line: str = "") -> str:
+    return f"<h4>{escape(words)}</h4>" + text(help_line, "help")
 
 
-def listing(title: str, code: str, language: str) -> str:
-    return heading(title) + pygments.highlight(code[:LONGEST], get_lexer_by_name(language), HtmlFormatter())
+def listing(code: str, language: str) -> str:
+    return pygments.highlight(code[:LONGEST], get_lexer_by_name(language), HtmlFormatter())
+
+
+def pane(title: str, help_line: str, *children: Any) -> widgets.Box:
+    """A part of a widget under its title and a line of help."""
+    return widgets.VBox([widgets.HTML(heading(title, help_line)), *children]).add_class("looplab-pane")
+
+
+def show_if(wanted: object, *shown: Any) -> None:
+    for widget in shown:
+        widget.layout.display = None if wanted else "none"
 
 
 def speeds(rows: Sequence[tuple[Sequence[str], float, str]]) -> str:
@@ -78,6 +89,13 @@ def number(label: str, value: float) -> widgets.IntText:
     return widgets.IntText(value, description=label, **sized(label, 84))
 
 
+def at_least(control: widgets.IntText, least: int) -> int:
+    """The number in a box of the form. The error names the box, and not the Python argument that it becomes."""
+    if control.value < least:
+        raise LooplabError(f"The box “{control.description}” holds {control.value}. Type {least} or more in it.")
+    return control.value
+
+
 def choice(label: str, options: Iterable[Any], width: int = 120, **more: Any) -> widgets.Dropdown:
     return widgets.Dropdown(options=list(options), description=label, **sized(label, width), **more)
 
@@ -88,7 +106,10 @@ def sized(label: str, width: int) -> dict[str, Any]:
 
 
 class Picture(widgets.HTML):
-    """A matplotlib figure that fills the width. `alt` is for those who cannot see it."""
+    """A matplotlib figure that fills the width. `alt` is for those who cannot see it.
+
+    Its labels stay readable in a narrow window only if it is no wider than `style.WIDTH`.
+    """
 
     def __init__(self, alt: str, *, themed: bool = True) -> None:
         super().__init__()
@@ -102,5 +123,6 @@ class Picture(widgets.HTML):
         drawn.figure.savefig(stream, format="png", dpi=150, pil_kwargs={"compress_level": 2})
         width, height = (round(150 * inches) for inches in drawn.figure.get_size_inches())
         source = f"data:image/png;base64,{base64.b64encode(stream.getvalue()).decode()}"
-        self.value = f'<img alt="{escape(self.alt)}" width="{width}" height="{height}" src="{source}">'
+        size = f'width="{width}" height="{height}" style="max-width:{width * 0.7:.0f}px"'
+        self.value = f'<img alt="{escape(self.alt)}" {size} src="{source}">'
         self.remove_class("looplab-stale")

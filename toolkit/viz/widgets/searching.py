@@ -54,9 +54,10 @@ class Searching(Panel):
         self.pause_button = parts.button("Pause", self._toggle, icon="pause", disabled=True)
         self.stop_button = parts.button("Stop", self.stop, icon="stop", disabled=True)
         self.toolbar = parts.row(widgets.HBox([self.start_button, self.pause_button, self.stop_button]), self.progress)
-        self._going = threading.Event()
+        self._going, self._so_far, self._held = threading.Event(), "", False
 
-    def search(self) -> None:
+    def search(self) -> str:
+        """Returns how it ended, in words."""
         raise NotImplementedError
 
     def draw(self) -> None:
@@ -67,7 +68,7 @@ class Searching(Panel):
         with self._lock:
             if self._enter("running", "idle"):
                 self.progress.value = 0
-                self.say("Starting…", "quiet")
+                self.report("no trial yet")
                 self.later(self._run)
         return self
 
@@ -92,6 +93,15 @@ class Searching(Panel):
     def stopping(self) -> bool:
         return self.state == "stopping"
 
+    def report(self, so_far: str | None = None) -> None:
+        """Say what the search is doing, and how far it has come."""
+        with self._lock:
+            self._so_far = so_far or self._so_far
+            paused = "Paused" if self._held else "Pausing after the trial under way"
+            doing = {"running": "Searching", "paused": paused, "stopping": "Stopping"}
+            if self.state in doing:
+                self.say(f"{doing[self.state]}: {self._so_far}.")
+
     def _toggle(self) -> None:
         (self.resume if self.state == "paused" else self.pause)()
 
@@ -106,15 +116,18 @@ class Searching(Panel):
             self.pause_button.disabled = self.stop_button.disabled = state in ("idle", "stopping")
             label = ("Resume", "play") if state == "paused" else ("Pause", "pause")
             self.pause_button.description, self.pause_button.icon = label
+            self.report()
             return True
 
     def _run(self) -> None:
         with self.reporting():
             try:
-                self.search()
+                ending = self.search()
             except Abandoned:
-                self.say("Stopped before the first trial.")
-        self._enter("idle", "running", "paused", "stopping")
+                ending = "Stopped before the first trial."
+            finally:
+                self._enter("idle", "running", "paused", "stopping")
+            self.say(ending)
         self.redraw()
 
     def redraw(self) -> None:
@@ -141,9 +154,11 @@ class Searching(Panel):
                         self.draw()
                     due = began + max(LEAST_GAP, (time.monotonic() - began) / DRAWING_SHARE)
                 if self.state == "paused":
-                    self.status.value = self.status.value.replace("Searching", "Paused", 1)
+                    self._held = True
+                    self.report()
                     with off_the_clock():
                         self._going.wait()
+                    self._held = False
         except Abandoned:
             pass
         self.interrupt()
