@@ -81,6 +81,9 @@ def check(name: str, answer: Any, *given: Any) -> Verdict:
 class Unanswered(Exception):
     """The reader has left the `...` in place."""
 
+    def __str__(self) -> str:
+        return "Your function still returns `...`. Finish it first."
+
 
 def answered(answer: Any) -> Any:
     parts = answer.values() if isinstance(answer, dict) else answer if isinstance(answer, tuple) else ()
