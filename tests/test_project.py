@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+import warnings
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -16,6 +17,7 @@ import toolkit as tk
 from toolkit.experiments.course import execute
 from toolkit.experiments.recorder import template_task
 from toolkit.features.statistics import NAMES, loop_statistics
+from toolkit.loops.target import host
 from toolkit.store.datasets import load_datasets
 
 ROOT = Path(__file__).parents[1]
@@ -31,10 +33,47 @@ def test_a_notebook_and_its_answers_run_and_rebuild_their_figures(path, tmp_path
     written = nbformat.read(path, 4)
     notebook = execute(path, {"LOOPLAB_QUICK": "1", "LOOPLAB_FIGURES": str(tmp_path)}, answers=True)
     assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
-    verdicts = re.findall(r"<b>(Right|Not right|Not answered yet)\.</b>", str(notebook.cells[len(written.cells) :]))
-    assert set(verdicts) <= {"Right"}, "a folded answer fails its own check"
+    answers = notebook.cells[0 if path.stem == "lab-answers" else len(written.cells) :]
+    untimed = [cell for cell in answers if "timed" not in cell.metadata.get("tags", ())]
+    assert set(re.findall(r"<b>(Right|Not right|Not answered yet)\.</b>", str(untimed))) <= {"Right"}
+    assert "FAILED  " not in str([cell.get("outputs") for cell in notebook.cells])
     committed = {figure.name for figure in (ROOT / "figures").glob(f"{path.stem[:3]}*")}
     assert {figure.name for figure in tmp_path.glob("*.p??")} == committed
+
+
+PASTED = {
+    "fills out under njit": """import numba
+@numba.njit
+def halves(x, out):
+    for i in range(len(x)):
+        out[i] = x[i] // 2
+function, arguments = halves, [np.arange(5000), np.zeros(5000, np.int64)]""",
+    "NumPy that numba refuses": """def moments(x):
+    centred = x - x.mean(axis=1, keepdims=True)
+    return centred, (centred**2).mean(axis=1)
+function, arguments = moments, [np.random.rand(200, 300)]""",
+}
+
+
+@pytest.mark.parametrize("kind", PASTED)
+def test_notebook_02_takes_another_function_in_one_cell(kind, tmp_path):
+    notebook = nbformat.read(ROOT / "notebooks" / "02-your-own-function.ipynb", 4)
+    (cell,) = [cell for cell in notebook.cells if "paste" in cell.metadata.get("tags", ())]
+    cell.source = PASTED[kind]
+    nbformat.write(notebook, tmp_path / "pasted.ipynb")
+    outputs = str([cell.get("outputs") for cell in execute(tmp_path / "pasted.ipynb", {"LOOPLAB_QUICK": "1"}).cells])
+    differences = re.findall(r"relative difference[^:]*: ([\d.e+-]+)", outputs)
+    assert len(differences) == 2 and max(map(float, differences)) < 1e-12
+    assert re.search(r"from fast_(halves|moments) import \1", outputs)
+
+
+def test_the_set_up_notebook_notices_a_store_that_cannot_be_written(tmp_path, monkeypatch):
+    cells = nbformat.read(ROOT / "notebooks" / "00-setup.ipynb", 4).cells
+    (cell,) = [cell for cell in cells if "store" in cell.metadata.get("tags", ())]
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("LOOPLAB_HOME", str(tmp_path / "file" / "home"))
+    with pytest.raises(tk.LooplabError), warnings.catch_warnings(action="ignore"):
+        exec(cell.source, {"check": lambda part, remedy, attempt: attempt()})
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.stem)
@@ -45,16 +84,25 @@ def test_a_pages_examples_run(path, tmp_path):
     (tmp_path / "example.py").write_text(re.sub(r"seconds=\d\d\b", "seconds=3", code), "utf-8")
     done = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[-3000:]
+    if path.stem == "architecture" and host().vector_bytes >= 32:  # the page shows vectors of eight lanes
+        shown = "".join(re.findall(r"```text\n(.*?)```", path.read_text("utf-8"), re.DOTALL)).splitlines()
+        assert len(shown) > 40 and [line for line in shown if line not in done.stdout] == []
 
 
-def test_links_between_pages_lead_somewhere():
-    pages = [*ROOT.glob("*.md"), *ROOT.glob("[!.]*/*.md"), *NOTEBOOKS]
-    links = [
-        (page, link)
-        for page in pages
-        for link in re.findall(r"\]\(([\w./-]+\.\w+)(?:#[\w-]+)?\)", page.read_text("utf-8"))
-    ]
-    assert links and [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+def test_links_between_pages_lead_to_a_file_and_a_heading_in_the_repository():
+    def headings(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+    pages, dead = [*ROOT.glob("*.md"), *ROOT.glob("[!.]*/*.md"), *NOTEBOOKS], []
+    for page in pages:
+        for file, anchor in re.findall(r'(?:\]\(|src=")([\w./-]*)(?:#([\w-]+))?[)"]', page.read_text("utf-8")):
+            target = (page.parent / file).resolve() if file else page
+            if not (target.exists() and target.is_relative_to(ROOT.resolve())) or (
+                anchor and anchor not in headings(target)
+            ):
+                dead.append((page.name, file, anchor))
+    assert len(pages) > 30 and dead == []
 
 
 def test_the_gallery_shows_every_figure():
