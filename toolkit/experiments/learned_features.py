@@ -42,6 +42,14 @@ def contest(seeds: Iterable[int] = (0, 1, 2), models: Collection[str] = tuple(MO
     return pd.concat(parts, ignore_index=True)
 
 
+def from_generated(seed: int = 0, models: Collection[str] = tuple(MODELS)) -> pd.DataFrame:
+    """Each model under the same loss, trained on the generated programs and scored on the whole corpus."""
+    tasks = [*load_datasets("generated"), *load_datasets("corpus")]
+    folds = {operator: fold for fold, operators in FOLDS.items() for operator in operators}
+    found = pd.concat(left_out(MODELS[model](seed), tasks, folds).assign(model=model, seed=seed) for model in models)
+    return found.assign(fold=found["operator"].map(folds))
+
+
 def left_out(model: Any, corpus: Sequence[Dataset], operators: Collection[str]) -> pd.DataFrame:
     """Fit the model on all other operators, and score it with a row for each task of these.
 

@@ -11,6 +11,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
+from toolkit.core.errors import LooplabError
 from toolkit.core.loop import Budget, Search, Searcher
 from toolkit.core.space import Config
 from toolkit.core.task import Measurer, Task, Trial
@@ -116,9 +117,21 @@ def machine(dataset: Dataset) -> str:
 
 
 def between_machines(datasets: Sequence[Dataset], model: Any = None) -> pd.DataFrame:
-    """`crosswise` for the machines that these datasets come from."""
+    """The `marks` of a prior from each machine on each machine's recording of the programs that all have recorded.
+
+    Each prior is trained on the same number of other programs.
+    """
     machines = {name: [own for own in datasets if machine(own) == name] for name in sorted(set(map(machine, datasets)))}
-    return crosswise(machines, machines, model)
+    shared = set.intersection(*({shard.name for shard in shards} for shards in machines.values()))
+    others = {name: [shard for shard in shards if shard.name not in shared] for name, shards in machines.items()}
+    if not shared or not (count := min(map(len, others.values()))):
+        raise LooplabError("Each machine needs programs that all machines have recorded, and some of its own.")
+    found = []
+    for source, shards in others.items():
+        prior = train_prior(shards[:count], model)
+        for table in (table for table in datasets if table.name in shared):
+            found.append({"source": source, "target": machine(table), "task": table.name} | prior_marks(prior, table))
+    return pd.DataFrame(found)
 
 
 def crosswise(
