@@ -115,3 +115,12 @@ def test_all_measures_are_kept_and_give_a_front(tmp_path):
 def test_the_measure_to_minimise_must_be_clear(measure, minimize):
     with pytest.raises(tk.LooplabError, match="minimize="):
         tune(tk.objective(measure, knobs={"x": [1]}, minimize=minimize))
+
+
+def test_a_kernel_takes_ranges_and_refuses_conditions():
+    def scaled(x, *, a=1, b=1):
+        return x * a * b
+
+    assert tk.kernel(knobs={"a": tk.integers(1, 3), "b": [1]})(scaled).knobs["a"][-3:] == (1, 2, 3)
+    with pytest.raises(tk.LooplabError, match="'b' cannot have a condition"):
+        tk.kernel(knobs={"a": [1, 2], "b": tk.when([1, 2], a=2)})(scaled)

@@ -12,6 +12,8 @@ from pathlib import Path
 import nbformat
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 import toolkit as tk
 from toolkit.experiments.course import execute
@@ -133,6 +135,13 @@ def test_the_conda_environment_lists_the_same_dependencies():
     declared = project["dependencies"] + project["optional-dependencies"]["lab"]
     listed = re.findall(r"^  - (\S+>=\S+)$", (ROOT / "environment.yml").read_text("utf-8"), re.MULTILINE)
     assert sorted(listed[1:]) == sorted(declared)
+
+
+def test_the_lock_pins_a_version_that_fits_each_dependency():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    pinned = dict(re.findall(r"^(\S+)==(\S+)$", (ROOT / "requirements.lock").read_text("utf-8"), re.MULTILINE))
+    for wanted in map(Requirement, sum(project["optional-dependencies"].values(), project["dependencies"])):
+        assert pinned[canonicalize_name(wanted.name)] in wanted.specifier
 
 
 def test_importing_the_package_loads_nothing_heavy():

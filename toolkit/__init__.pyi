@@ -15,6 +15,7 @@ from toolkit.measuring.objective import objective as objective
 from toolkit.models.pretrained import train_prior as train_prior
 from toolkit.models.ranker import Ranker as Ranker
 from toolkit.search.annealing import Annealing as Annealing
+from toolkit.search.bayesian import Bayesian as Bayesian
 from toolkit.search.copula import Copula as Copula
 from toolkit.search.genetic import Genetic as Genetic
 from toolkit.search.guided import Guided as Guided

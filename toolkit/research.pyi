@@ -47,6 +47,10 @@ from toolkit.models.metrics import pairwise_accuracy as pairwise_accuracy
 from toolkit.models.metrics import spearman as spearman
 from toolkit.models.metrics import top_k as top_k
 from toolkit.models.model import Model as Model
+from toolkit.search.peers.kernel_tuner import KernelTuner as KernelTuner
+from toolkit.search.peers.optuna import Optuna as Optuna
+from toolkit.search.peers.smac import SMAC as SMAC
+from toolkit.search.round_starts import RoundStarts as RoundStarts
 from toolkit.search.scored import RankerScorer as RankerScorer
 from toolkit.search.unseen import Unseen as Unseen
 from toolkit.store.database import Store as Store

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import toolkit as tk
+from toolkit import cli
 from toolkit.experiments import rebuilding
 from toolkit.experiments.comparison import Comparison
 from toolkit.heuristic.policy import Policy
@@ -40,3 +41,12 @@ def test_finished_runs_make_a_comparison():
     runs = [tk.tune(task.restrict(x=values), tk.Random(), trials=2, progress=False) for values in ([1, 2], [4, 8])]
     race = Comparison.of_runs("line", {"low": runs[:1], "high": runs[1:]})
     np.testing.assert_allclose(race.summary()["share"], [1, 0.25])
+
+
+@pytest.mark.parametrize("group", ["generated", "hard"])
+def test_the_command_records_one_group(group, monkeypatch, capsys):
+    recorded = []
+    for name in ("fewshot", "generated", "hard", "heuristic"):
+        monkeypatch.setattr(rebuilding, f"record_{name}", lambda seconds, name=name: not recorded.append(name))
+    assert cli.main(["record", group, "--seconds", "0"]) == 0
+    assert recorded == [group] and capsys.readouterr().out == "Complete.\n"

@@ -24,7 +24,8 @@ class Searcher(Protocol):
     """Proposes configurations and learns from their trials.
 
     A searcher with a model may also have `predicted(config) -> float | None`, the score that it gave to a
-    configuration when proposing it; the trial keeps that score.
+    configuration when proposing it; the trial keeps that score. One that plans for its budget may have `expect(trials)`,
+    which is called before `start` if there is a limit on trials.
     """
 
     def start(self, task: Task, rng: np.random.Generator) -> None:
@@ -35,6 +36,11 @@ class Searcher(Protocol):
 
     def tell(self, trial: Trial) -> None:
         """Learn from a trial. When a run resumes, its stored trials are told without having been asked for."""
+
+
+def tell_budget(searcher: Searcher, trials: int | None) -> None:
+    if trials is not None and hasattr(searcher, "expect"):
+        searcher.expect(trials)
 
 
 @dataclass(frozen=True)
@@ -80,6 +86,7 @@ class Search:
         self._elapsed_before = earlier[-1].elapsed if earlier else 0.0
         self._seen = set(self.space.keys(self.space.points(trial.config for trial in earlier)))
         self._best, self._since_best = math.inf, 0
+        tell_budget(searcher, budget.trials)
         searcher.start(task, np.random.default_rng(seed))
         for trial in earlier:
             self._note(trial)

@@ -12,7 +12,7 @@ import joblib
 import numpy as np
 
 from toolkit.core.errors import LooplabError
-from toolkit.core.loop import Budget, Searcher
+from toolkit.core.loop import Budget, Searcher, tell_budget
 from toolkit.core.space import Config
 from toolkit.core.task import Task, Trial
 from toolkit.experiments.curves import Curve
@@ -60,6 +60,7 @@ def _run(
     for seed in seeds:
         own = copy.deepcopy(searcher)
         if isinstance(task, Table) and budget.seconds:
+            tell_budget(own, budget.trials)
             own = _OnReplayClock(own, budget.seconds, charge)
         try:
             run = tune(task, own, **asdict(budget), seed=seed, progress=False)

@@ -58,6 +58,17 @@ def powers_of_two(values: tuple[Any, ...]) -> NDArray[np.bool_]:
     return np.array([value & (value - 1) == 0 for value in values])
 
 
+def oddness(space: Space, points: Points) -> NDArray[np.float64]:
+    """How many of each point's values are no powers of two. One counts for more where its knob has few of those."""
+    return sum((odd[points[:, knob]] for knob, odd in _odd_values(space).items()), np.zeros(len(points)))
+
+
+@functools.lru_cache(maxsize=16)
+def _odd_values(space: Space) -> dict[int, NDArray[np.float64]]:
+    flags = enumerate(map(powers_of_two, space.knobs.values()))
+    return {knob: ~is_round * (1 - is_round.mean()) for knob, is_round in flags if not is_round.all()}
+
+
 @functools.lru_cache(maxsize=16)
 def _columns(
     space: Space, like: Space, compact: bool

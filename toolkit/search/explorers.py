@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from toolkit.core.space import Points, Space
-from toolkit.features.knobs import powers_of_two
+from toolkit.features.knobs import oddness
 
 Score = Callable[[Points], NDArray[np.float64]]
 Explorer = Callable[[Space, Points, Score, int, np.random.Generator], Points]
@@ -55,13 +55,7 @@ def annealing(space: Space, parents: Points, score: Score, count: int, rng: np.r
 
 def round_first(space: Space, points: Points, rng: np.random.Generator) -> Points:
     """These points in a random order that favours powers of two, as hardware does. It serves until there is a model."""
-    oddness = np.zeros(len(points))
-    for knob, values in enumerate(space.knobs.values()):
-        is_round = powers_of_two(values)
-        oddness += ~is_round[points[:, knob]] * (
-            1 - is_round.mean()
-        )  # the rarer the round values, the more they need it
-    return points[np.argsort(3 * oddness - rng.gumbel(size=len(points)))]
+    return points[np.argsort(3 * oddness(space, points) - rng.gumbel(size=len(points)))]
 
 
 EXPLORERS: dict[str, Explorer] = {"neighbours": neighbours, "evolution": evolution, "annealing": annealing}

@@ -16,14 +16,16 @@ from toolkit.features.extractors import Extractor, feature_names
 from toolkit.models.model import Model
 from toolkit.search.explorers import EXPLORERS, Explorer, evolution, round_first
 from toolkit.search.history import as_records, best_carried_over
-from toolkit.search.novelty import Novelty
 from toolkit.search.options import describe, share, whole
 from toolkit.search.prior import WeightedModel, from_history, from_pretrained, learner, opening, reweighed, verdict
+from toolkit.search.process import Process, log_improvement, normal_scores
 from toolkit.search.unseen import Unseen
 
 DARING = 15  # at explore=1, the mean worth of complete novelty, in standard deviations of the scores
 MOST_ROWS = 300  # the model trains on the fastest trials and a sample of the rest, so a round's cost stops growing
 PARENTS = 16
+TREES = 0.3
+ONE_BY_ONE = 100  # so many trials are each chosen in the light of the one before; only the process is brought up to date
 
 
 class Guided:
@@ -77,7 +79,7 @@ class Guided:
         self._predicted: dict[bytes, float] = {}
         self.weighted_models: list[WeightedModel] = []
         self.priors, self._records = from_history(self.history, task, self.learner, self.extract)
-        self._informed = False
+        self._informed, self._fitted_at = False, 0
         if not len(self.queue) or self.pretrained is not True:  # the shipped ranker can wait for the first trials
             self.inform()
 
@@ -97,7 +99,7 @@ class Guided:
             self.inform()
             configs = self.unseen.take(self.queue, count)
         if len(configs) < count and self._informed:
-            batch = self.batch * (1 + len(self.seconds) // 150)
+            batch = 1 if self.blended and len(self.seconds) < ONE_BY_ONE else self.round_length
             self.queue = self.plan(count * math.ceil(batch / count) - len(configs))
             configs += self.unseen.take(self.queue, count - len(configs))
         return configs
@@ -110,13 +112,16 @@ class Guided:
     def plan(self, count: int) -> Points:
         """One round's picks."""
         known, seconds = self.training_set()
-        self.retrain(known, seconds)
-        pool = self.unseen.sample(max(self.candidates // 4, count))
+        if not self.blended or self.fitted is None or len(self.seconds) >= self._fitted_at + self.round_length:
+            self.retrain(known, seconds)
+        pool = self.unseen.sample(max(self.candidates // 4, count) * (2 if self.blended and self.fitted else 1))
+        if self.blended and self.fitted:
+            pool = round_first(self.space, pool, self.rng)[: max(len(pool) // 2, count)]
         if not self.weighted_models or not len(pool):
             return round_first(self.space, pool, self.rng)[:count]
         candidates = self.generate(known, pool)
         scores = self.scores(candidates)
-        return self.select(candidates, scores, known, count)
+        return self.select(candidates, scores, known, seconds, count)
 
     def generate(self, known: Points, pool: Points) -> Points:
         """Step 1: candidates around the fastest trials, beside a random pool and the history's bests."""
@@ -131,16 +136,33 @@ class Guided:
         """Step 2: predict, with the latest model and the priors together. Lower means faster."""
         return verdict(self.weighted_models, self.space, points)
 
-    def select(self, candidates: Points, scores: NDArray[np.float64], known: Points, count: int) -> Points:
-        """Step 3: pick the best scores, less a bonus for novelty. Each pick draws how daring it is."""
-        novelty = Novelty(self.space, known, candidates)
+    @property
+    def round_length(self) -> int:
+        return self.batch * (1 + len(self.seconds) // 150)
+
+    @property
+    def blended(self) -> bool:
+        """Whether the process has a say in the scores. A prior, or a model or features of the user's, decide alone."""
+        return not self.priors and self.model is None and self.features in (None, "knobs", "loops")
+
+    def select(
+        self, candidates: Points, scores: NDArray[np.float64], known: Points, seconds: NDArray[np.float64], count: int
+    ) -> Points:
+        """Step 3: pick the best scores, allowing for the doubt about each."""
+        process, picks = Process(self.space, known, candidates), list[int]()
+        if self.blended:
+            measured = normal_scores(seconds)
+            scores = TREES * scores + (1 - TREES) * process.mean(measured)
         explore = self.explore * (min(len(known) / 20, 1) if self.priors else 1)  # hear a prior out first
-        picks: list[int] = []
         for _ in range(min(count, len(candidates))):
-            hope = scores - DARING * explore * self.rng.exponential() * novelty.values()
-            hope[picks] = np.inf
-            picks.append(int(hope.argmin()))
-            novelty.add(picks[-1])
+            if picks:
+                process.add(picks[-1])
+            if self.blended:
+                hope = log_improvement(measured[0] - scores, 3 * explore * process.doubt())
+            else:  # these scores have no scale to expect an improvement on, so each pick draws how daring it is
+                hope = DARING * explore * self.rng.exponential() * process.doubt() - scores
+            hope[picks] = -np.inf
+            picks.append(int(hope.argmax()))
         self._predicted.update(zip(self.space.keys(candidates[picks]), scores[picks].tolist(), strict=True))
         return candidates[picks]
 
@@ -151,7 +173,7 @@ class Guided:
         self.learner.fit(self.extract(self.space, known), seconds)
         self.fitted, self.priors = self.learner, reweighed(self.priors, self.space, known, seconds)
         own = WeightedModel(self.fitted, self.extract).standardised(self.space, np.concatenate([known, self.yardstick]))
-        self.weighted_models = [own, *self.priors]
+        self.weighted_models, self._fitted_at = [own, *self.priors], len(self.seconds)
 
     def training_set(self) -> tuple[Points, NDArray[np.float64]]:
         """Measured points and their times, the fastest first."""

@@ -77,7 +77,9 @@ class Kernel:
         held_to = internals.declared(function) if jitted else getattr(function, "declared_signatures", ())
         self.declared_signatures = list(signatures or held_to)
         self.exact, self.where = exact, where
-        self.knobs = self._own_knobs(Space(knobs, where).knobs)
+        if conditional := list((own := Space(knobs, where)).conditions):
+            raise LooplabError(f"A kernel's knob {conditional[0]!r} cannot have a condition. Use where= instead.")
+        self.knobs = self._own_knobs(own.knobs)
         self._definition: Any  # taken now, as a notebook's cell may change
         try:
             self._definition = definition(self.py_func)
