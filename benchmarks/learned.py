@@ -42,12 +42,11 @@ def ranker() -> None:
 
 
 def policy() -> None:
-    for name in ("unseen-avx512", "unseen-avx2"):
-        timings = load_timings(name)
-        own = shipped(timings.instructions)
-        assert own is not None
-        score = evaluation.score(timings, own.decide(timings.states))
-        print(f"{name}, {len(timings.names)} programs, odds {own.odds:g}:", {k: round(v, 3) for k, v in score.items()})
+    timings = load_timings("unseen-avx2")
+    own = shipped(timings.instructions)
+    assert own is not None
+    score = evaluation.score(timings, own.decide(timings.states))
+    print(f"{len(timings.names)} programs, odds {own.odds:g}:", {name: round(mark, 3) for name, mark in score.items()})
 
 
 def shares(name: str) -> dict[str, float]:

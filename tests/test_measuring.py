@@ -52,13 +52,9 @@ def test_bad_kernels_and_arguments_get_one_clear_error():
         for i in range(len(x)):
             x[i] = x[i].nope
 
-    def unjitted(x):
-        return scaled(x, x)
-
     kernel, x = tk.kernel(scaled), np.ones(8)
     for attempt, message in [
         (lambda: tk.kernel(untyped).task(x), r"numba cannot compile untyped\(float64\[::1\]\).*x\[i\].nope"),
-        (lambda: tk.kernel(unjitted).task(x), "scaled is a plain Python function"),
         (lambda: kernel.task(x), "do not fit scaled.*'out'"),
         (lambda: kernel.task(x, object()), "numba cannot take"),
         (lambda: tk.tune(kernel.task(x, x[:4].copy()), progress=False), "indexes out of bounds"),

@@ -67,9 +67,10 @@ def test_the_shipped_policy_schedules_a_loop_down_the_columns():
 @pytest.mark.parametrize(("dtype", "lanes"), [("float32", 4), ("float64", 2)])
 def test_the_default_matmul_for_neon_fits_its_registers(dtype, lanes):
     task = tk.kernels.matmul.task(*tk.kernels.matmul.example(dtype=dtype, m=96, n=96, k=96))
-    default = ScheduleSpace(task.space.summaries, NEON, 1).default
+    space = ScheduleSpace(task.space.summaries, NEON, 1)
+    default = space.default
     sums = default["vectors"] * default["rows"]
-    assert default["lanes"] == lanes and 16 <= sums < NEON.registers - default["vectors"]
+    assert f"of {lanes} lanes" in space.describe(default) and 16 <= sums < NEON.registers - default["vectors"]
     if host().instructions == "NEON":
         (nest,) = task.build(default).nests
         blocks = re.split(r"^\.?LBB\w+:", CompiledNest(nest, ("sums",)).library.get_asm_str(), flags=re.MULTILINE)

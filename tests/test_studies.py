@@ -39,10 +39,10 @@ def trained_on(monkeypatch):
     """The names of the shards behind each prior, in order."""
     seen = []
 
-    def spy(records):
+    def spy(records, model):
         records = list(records)
         seen.append([record.name for record in records])
-        return train_prior(records, rounds=20)
+        return train_prior(records, model, rounds=20)
 
     monkeypatch.setattr(transfer, "train_prior", spy)
     return seen
@@ -91,7 +91,9 @@ def test_accuracy_grows_with_rows_and_falls_with_noise(bowl):
 
 def test_averaged_takes_each_seeds_mean_first_and_can_be_drawn():
     frame = pd.DataFrame({"model": "a", "rows": 10, "seed": [0, 0, 0, 1], "top5": [0.0, 0, 0, 1]})
-    assert averaged(frame, "top5", "model").loc["a"].tolist() == [0.5, 0, 1]
+    assert averaged(frame, "top5", "model").loc["a"].tolist() == pytest.approx(
+        [0.5, -5.853, 6.853], abs=1e-3
+    )  # t is 12.706
     assert charts.estimates(averaged(frame, "top5", "model")).patches[0].get_width() == 0.5
     assert charts.lines(averaged(frame, "top5", ["model", "rows"])).lines[0].get_xydata().tolist() == [[10, 0.5]]
 

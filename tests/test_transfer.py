@@ -131,8 +131,8 @@ def test_a_prior_keeps_exploration_away_from_what_is_dreadful(loops):
     # The veto grows from nothing at the average score, so it is the slowest quarter that it keeps away.
     awful = np.quantile([trial.seconds for trial in record(task).trials], 0.75)
     warm, cold = (
-        sum(t.seconds > awful for seed in range(4) for t in search(task, tk.Guided(pretrained=given), 60, seed)[10:])
-        for given in (prior, None)
+        sum(t.seconds > awful for seed in range(4) for t in search(task, searcher, 60, seed)[10:])
+        for searcher in (tk.Guided(tk.Ranker(), pretrained=given) for given in (prior, None))
     )
     assert warm < cold / 2
 

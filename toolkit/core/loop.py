@@ -24,8 +24,8 @@ class Searcher(Protocol):
     """Proposes configurations and learns from their trials.
 
     A searcher with a model may also have `predicted(config) -> float | None`, the score that it gave to a
-    configuration when proposing it; the trial keeps that score. One that plans for its budget may have `expect(trials)`,
-    which is called before `start` if there is a limit on trials.
+    configuration when proposing it; the trial keeps that score. One that plans for its budget may have
+    `expect(trials)`, which is called before `start` if there is a limit on trials.
     """
 
     def start(self, task: Task, rng: np.random.Generator) -> None:

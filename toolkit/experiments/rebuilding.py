@@ -47,7 +47,7 @@ def record_generated(seconds: float) -> bool:
 
 def own_tables() -> dict[str, tuple[Callable[[], list[Benchmark]], Sequence[int]]]:
     """The heuristic's tables that this machine can record, with their programs and actions."""
-    name = policy.SHIPPED.get(host().instructions, host().instructions.lower())
+    name = host().instructions.lower().replace("-", "")
     tables: dict[str, Any] = {f"generated-{name}": (suite.suite, CHIEF)}
     return tables | {f"unseen-{name}": (lambda: suite.suite(suite.TEST), CHIEF)}
 
@@ -86,7 +86,7 @@ def start_afresh(own: Path, reduced: bool = False) -> None:
 
 
 def pretrain(output: Path | None = None) -> None:
-    """Train the ranker and the policies, into the package or else into the folder `output`."""
+    """Train the ranker and the policy, into the package or else into the folder `output`."""
     policies = output or policy.POLICIES
     policies.mkdir(parents=True, exist_ok=True)
     if not (programs := load_datasets(corpus.GROUP)):

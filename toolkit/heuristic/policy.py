@@ -39,8 +39,9 @@ WORK = [COUNTS.index(name) for name in ("array operators", "array reductions")]
 HIDDEN = (48, 24)
 STEP, DECAY, BORROWED = 0.01, 0.002, 0.25  # Adam's step size, weight decay, and the share of counts made noisy
 ODDS = 7.0
-POLICIES, SHIPPED = Path(__file__).with_name("policies"), {"AVX-512": "avx512", "AVX2": "avx2"}
-BORROWING = {"NEON": "AVX2"}  # the actions take their lanes and registers from the CPU, so a policy can be lent
+POLICIES, SHIPPED = Path(__file__).with_name("policies"), {"AVX2": "avx2"}
+# The actions take their lanes and registers from the CPU, so a policy can be lent.
+BORROWING = {"AVX-512": "AVX2", "NEON": "AVX2"}
 
 
 def padded(state: Sequence[Any]) -> State:

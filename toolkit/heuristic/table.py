@@ -67,7 +67,7 @@ class Timings:
 
 
 def load_timings(name: str | os.PathLike[str]) -> Timings:
-    """A file that `record` wrote, or a shipped table such as "generated-avx512", "avx2" or "numba-0.63.1"."""
+    """A file that `record` wrote, or a shipped table such as "generated-avx2", "avx2" or "numba-0.63.1"."""
     shipped = {path.name.removesuffix(SUFFIX): path for path in sorted((folder() / "heuristic").glob(f"*{SUFFIX}"))}
     path = shipped.get(str(name), Path(name))
     if not path.is_file():

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from toolkit.core.space import Config, Points
 from toolkit.core.task import Task, Trial
 from toolkit.models.losses import finite
-from toolkit.search.process import log_improvement, one_blas_thread
 from toolkit.search.options import describe, whole
+from toolkit.search.process import log_improvement, one_blas_thread
 from toolkit.search.unseen import Unseen
 
 MOST_ROWS = 300  # a fit takes cubic time, so beyond this it sees the fastest trials alone

@@ -24,8 +24,8 @@ from toolkit.search.unseen import Unseen
 DARING = 15  # at explore=1, the mean worth of complete novelty, in standard deviations of the scores
 MOST_ROWS = 300  # the model trains on the fastest trials and a sample of the rest, so a round's cost stops growing
 PARENTS = 16
-TREES = 0.3
-ONE_BY_ONE = 100  # so many trials are each chosen in the light of the one before; only the process is brought up to date
+TREES = 0.3  # their weight in a blended score, where the process has the rest
+ONE_BY_ONE = 100  # up to this trial, the process hears each result before the next pick
 
 
 class Guided:
@@ -112,16 +112,16 @@ class Guided:
     def plan(self, count: int) -> Points:
         """One round's picks."""
         known, seconds = self.training_set()
+        self.known, self.measured = known, normal_scores(seconds) if len(seconds) else seconds
         if not self.blended or self.fitted is None or len(self.seconds) >= self._fitted_at + self.round_length:
             self.retrain(known, seconds)
-        pool = self.unseen.sample(max(self.candidates // 4, count) * (2 if self.blended and self.fitted else 1))
-        if self.blended and self.fitted:
+        size, choosy = max(self.candidates // 4, count), self.blended and self.fitted is not None
+        pool = self.unseen.sample(size * (2 if choosy else 1))
+        if choosy:  # keep the rounder half
             pool = round_first(self.space, pool, self.rng)[: max(len(pool) // 2, count)]
         if not self.weighted_models or not len(pool):
             return round_first(self.space, pool, self.rng)[:count]
-        candidates = self.generate(known, pool)
-        scores = self.scores(candidates)
-        return self.select(candidates, scores, known, seconds, count)
+        return self.select(self.generate(known, pool), count)
 
     def generate(self, known: Points, pool: Points) -> Points:
         """Step 1: candidates around the fastest trials, beside a random pool and the history's bests."""
@@ -132,9 +132,12 @@ class Guided:
         found = explorer(self.space, known[:PARENTS], self._worth, self.candidates * 3 // 4, self.rng)
         return self.rng.permutation(self.unseen.among(np.concatenate([pool, self.hints, found])))
 
-    def scores(self, points: Points) -> NDArray[np.float64]:
-        """Step 2: predict, with the latest model and the priors together. Lower means faster."""
-        return verdict(self.weighted_models, self.space, points)
+    def scores(self, points: Points, process: Process | None = None) -> NDArray[np.float64]:
+        """Step 2: predict, with the latest model and either the priors or the process. Lower means faster."""
+        scores = verdict(self.weighted_models, self.space, points)
+        if not self.blended or not self.weighted_models:
+            return scores
+        return TREES * scores + (1 - TREES) * (process or Process(self.space, self.known, points)).mean(self.measured)
 
     @property
     def round_length(self) -> int:
@@ -145,20 +148,16 @@ class Guided:
         """Whether the process has a say in the scores. A prior, or a model or features of the user's, decide alone."""
         return not self.priors and self.model is None and self.features in (None, "knobs", "loops")
 
-    def select(
-        self, candidates: Points, scores: NDArray[np.float64], known: Points, seconds: NDArray[np.float64], count: int
-    ) -> Points:
+    def select(self, candidates: Points, count: int) -> Points:
         """Step 3: pick the best scores, allowing for the doubt about each."""
-        process, picks = Process(self.space, known, candidates), list[int]()
-        if self.blended:
-            measured = normal_scores(seconds)
-            scores = TREES * scores + (1 - TREES) * process.mean(measured)
-        explore = self.explore * (min(len(known) / 20, 1) if self.priors else 1)  # hear a prior out first
+        process, picks = Process(self.space, self.known, candidates), list[int]()
+        scores = self.scores(candidates, process)
+        explore = self.explore * (min(len(self.known) / 20, 1) if self.priors else 1)  # hear a prior out first
         for _ in range(min(count, len(candidates))):
             if picks:
                 process.add(picks[-1])
             if self.blended:
-                hope = log_improvement(measured[0] - scores, 3 * explore * process.doubt())
+                hope = log_improvement(self.measured[0] - scores, 3 * explore * process.doubt())
             else:  # these scores have no scale to expect an improvement on, so each pick draws how daring it is
                 hope = DARING * explore * self.rng.exponential() * process.doubt() - scores
             hope[picks] = -np.inf
@@ -186,7 +185,7 @@ class Guided:
 
     def _worth(self, points: Points) -> NDArray[np.float64]:
         worth, allowed = np.full(len(points), np.inf), self.space.allows(points)
-        worth[allowed] = self.scores(points[allowed])
+        worth[allowed] = verdict(self.weighted_models, self.space, points[allowed])
         return worth
 
     def predicted(self, config: Config) -> float | None:

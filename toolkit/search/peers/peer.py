@@ -58,7 +58,7 @@ class Peer(ABC):
         self.knobs = {f"k{i:04}": (int(space.lengths[i]), bool(space.ordered[i])) for i in self.free}
         self.known: dict[bytes, float] = {}
         self.waiting: dict[bytes, list[Answer]] = {}
-        self.tuner = self.begin(rng) if self.knobs else None
+        self.tuner: Any = self.begin(rng) if self.knobs else None
 
     def ask(self, count: int) -> list[Config]:
         point = np.zeros((1, len(self.space.names)), np.int32)

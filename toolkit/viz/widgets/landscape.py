@@ -83,15 +83,13 @@ class Landscape(Panel):
         searcher = copy.deepcopy(self.searchers[label])
         points = self.table.space.points(trial.config for trial in self.table.trials)
         steps = iter(Tuning(self.table, searcher, trials=self.budget.trials, seed=seed))
-        path, beliefs, models, scores = [], [], None, None
+        path, beliefs, scores = [], [], None
         while not self.closed:
             with turn(lambda: self.closed):
                 if (trial := next(steps, None)) is None:
                     break
-                # Guided makes a new list of weighted models at each fit, and has not yet been told of this trial.
                 if trial.predicted is not None and hasattr(searcher, "scores"):
-                    latest = getattr(searcher, "weighted_models", object())
-                    models, scores = latest, scores if latest is models else searcher.scores(points)
+                    scores = searcher.scores(points)  # it learns from this trial only when it is next asked
             path.append(trial)
             beliefs.append(scores)
         self.path, self.beliefs, self._replayed = path, beliefs, (label, seed)
