@@ -326,3 +326,25 @@ def test_a_helper_with_a_signature_is_inlined_under_its_own_stricter_rules():
     task = tk.kernel(function, fastmath=True).task(x := np.array([np.nan, 0, 4] * 9))
     watched(task, {})(x)
     assert task.program.sites and x.tolist() == [7, np.inf, 0.125] * 9
+
+
+SHADOWED = """import collections
+import toolkit as tk
+Result = collections.namedtuple("Result", "total count")
+@tk.kernel
+def solve(x):
+    total = 0.0
+    for i in range(len(x)):
+        total += x[i]
+    return Result(total, len(x))
+"""
+
+
+def test_a_module_that_its_package_hides_behind_a_function_and_an_array_subclass(tmp_path, monkeypatch):
+    (package := tmp_path / "hiding").mkdir()
+    (package / "__init__.py").write_text("from .solve import solve\n", "utf-8")
+    (package / "solve.py").write_text(SHADOWED, "utf-8")
+    monkeypatch.syspath_prepend(tmp_path)
+    solve, x = __import__("hiding").solve, np.ones(100).view(type("Marked", (np.ndarray,), {}))
+    assert solve.program(solve.types_of([x]), [x]).summaries
+    assert tk.measure(solve.task(x), {}).ok and solve(x) == (100, 100)

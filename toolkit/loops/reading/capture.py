@@ -228,7 +228,7 @@ class Captor:
         name = self.names.fresh(wanted)
         self.known[key] = name, value  # holding the value keeps its id from being reused
         if isinstance(value, types.ModuleType):
-            self.imports.append(f"import {value.__name__}" + f" as {name}" * (name != value.__name__))
+            self.imports.append(import_line(value, name))
             self.imports += [UNFROZEN] * is_users(value.__name__)
         elif numba.extending.is_jitted(value):
             self.dispatcher(name, value)
@@ -366,3 +366,12 @@ class Captor:
         self.imports += [UNFROZEN] * (not isinstance(value, np.ndarray | np.generic | np.dtype | complex))
         encoded = base64.b85encode(pickled(value))
         return f"{self.numba}.cloudpickle.loads({self.define('base64', base64)}.b85decode({encoded!r}))"
+
+
+def import_line(module: types.ModuleType, name: str) -> str:
+    """`import a.b as c` gives a's attribute b, which a package may have replaced by a function of that name."""
+    path = module.__name__
+    package, _, last = path.rpartition(".")
+    if getattr(sys.modules.get(package), last, module) is not module:
+        return f"from importlib import import_module as {name}; {name} = {name}({path!r})"
+    return f"import {path}" + f" as {name}" * (name != path)

@@ -39,7 +39,7 @@ class Seen:
         if isinstance(value, tuple):
             parts = map(cls.of, value)
             return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
-        if type(value) is not np.ndarray:
+        if not isinstance(value, np.ndarray):
             return value
         layout = "C" if value.flags.c_contiguous else "F" if value.flags.f_contiguous else "A"
         return cls(value.dtype, value.shape, value.strides, np.lib.array_utils.byte_bounds(value), layout)
