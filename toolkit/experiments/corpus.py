@@ -29,7 +29,7 @@ from toolkit.store.datasets import FORMAT, SUFFIX, folder, load_datasets, read_j
 
 GROUP = "generated"
 TRIALS, RANDOM, FAVOURED = 50, 0.2, 0.45  # for each program; the rest are changes to the fastest so far
-ROUNDS = (range(250), range(250, 550), range(550, 800), range(800, 1060))  # of seeds
+ROUNDS = (range(250), range(250, 550), range(550, 800), range(800, 1130))  # of seeds
 PART = 48  # the programs that every CPU records; each of the others is recorded by one
 
 
