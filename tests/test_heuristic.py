@@ -13,7 +13,7 @@ import pytest
 from numba.core.dispatcher import Dispatcher
 
 import toolkit as tk
-from toolkit.heuristic import command, evaluation, jit, pipeline
+from toolkit.heuristic import command, evaluation, jit, pipeline, recording
 from toolkit.heuristic.actions import NAMES, WIDTHS
 from toolkit.heuristic.benchmark import compiled
 from toolkit.heuristic.policy import COUNTS, Policy, shipped
@@ -276,6 +276,12 @@ def test_the_tables_match_the_suite_and_the_compiler():
     for program in programs[1::45]:
         types = tuple(map(numba.typeof, program.cases()[0]))
         assert list(compiled(program, None, types, 0, {})[1].state) == timings.about["programs"][program.name]["state"]
+
+
+def test_a_generated_program_can_be_timed_in_a_worker(tmp_path):
+    (program,) = suite(range(23, 24))
+    assert recording.record([program], tmp_path / "table.json.gz", [0]) == 0
+    assert load_timings(tmp_path / "table.json.gz").names == [program.name]
 
 
 def test_old_evidence_fades():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from types import FunctionType
 from typing import Any
 
 from toolkit.heuristic.benchmark import Benchmark
@@ -21,7 +22,9 @@ def cases(seed: int) -> list[tuple[Any, ...]]:
 def benchmark(seed: int) -> Benchmark:
     program = generate(seed)
     options = {"fastmath": program.fastmath} | ({"error_model": "numpy"} if seed % 3 else {})
-    return Benchmark(program.name, program.function, functools.partial(cases, seed), options, program.family)
+    # A worker cannot import a generated module. It is sent the code of this copy, which the module does not hold.
+    function = FunctionType(program.function.__code__, program.function.__globals__)
+    return Benchmark(program.name, function, functools.partial(cases, seed), options, program.family)
 
 
 def suite(seeds: range = TRAINING) -> list[Benchmark]:
