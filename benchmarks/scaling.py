@@ -47,8 +47,9 @@ def pair_histogram(points: Any) -> Any:
     return counts
 
 
-def tuned(function: Any, arguments: Any, threads: int = 1) -> Any:
-    return tk.tune(tk.kernel(function).task(*arguments), seconds=10, threads=threads, seed=0, progress=False).compile()
+def tuned(function: Any, arguments: Any, threads: int = 1, seconds: float = 10) -> Any:
+    task = tk.kernel(function).task(*arguments)
+    return tk.tune(task, seconds=seconds, threads=threads, seed=0, progress=False).compile()
 
 
 def peak_megabytes(function: Any, arguments: Any) -> float:
@@ -72,7 +73,8 @@ def memory() -> None:
 
 def stencil() -> None:
     arguments = (*rng.random((2, 4000, 4000)), 50)
-    times = race({"ours": tuned(relax, arguments), "numba": numba.njit(relax, fastmath=True)}, arguments, rounds=3)
+    ours = tuned(relax, arguments, seconds=45)  # a call takes about a second, and a trial needs several
+    times = race({"ours": ours, "numba": numba.njit(relax, fastmath=True)}, arguments, rounds=3)
     print(f"50 steps on two grids of 128 MB: {times['numba'] / times['ours']:.2f} times numba")
 
 

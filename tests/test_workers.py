@@ -5,13 +5,16 @@ import subprocess
 import sys
 from contextlib import closing
 
+import numba.core.event
 import numpy as np
 import pytest
 
 import toolkit as tk
 from toolkit.measuring import machine, pool, process
+from toolkit.measuring.bench import Bench
 from toolkit.measuring.pool import warm
 from toolkit.measuring.process import idle
+from toolkit.measuring.verify import Data
 
 
 def doubled(x, out):
@@ -118,3 +121,25 @@ def test_another_process_is_waited_for_aloud_and_not_for_ever():
     assert "Waiting for another" in str(said[0].message) and "goes on" in str(said[1].message)
     with machine.turn():
         assert not machine._Turns.stuck
+
+
+def shares_of_rows(x):
+    weights = x - x.max(axis=1, keepdims=True)
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def test_lines_that_python_calls_are_compiled_before_the_call_that_times_them(monkeypatch):
+    task = tk.kernel(shares_of_rows).task(np.random.default_rng(0).random((40, 50)))
+    bench, build = Bench(task.setup()), task.build(task.space.default)
+    bench.expect(bench.setup.reference, Data())
+    check, compilations = bench.verifier.check, []
+
+    def watched(*arguments):
+        with numba.core.event.install_recorder("numba:compile") as recorder:
+            found = check(*arguments)
+        compilations.append(len(recorder.buffer))
+        return found
+
+    monkeypatch.setattr(bench.verifier, "check", watched)
+    outcome = bench.trial(build, 1e-6)
+    assert task.program.refused and outcome.status == "ok" and outcome.parts and compilations == [0]

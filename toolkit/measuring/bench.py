@@ -33,6 +33,7 @@ class Bench:
         HELD.update(pickle.loads(setup.held))
         self.setup, self.arguments = setup, Arguments(setup.snapshot)
         self.functions: dict[tuple[str, str | None], Any] = {}
+        self.called: set[Any] = set()
         self.nests: dict[tuple[str, tuple[str, ...]], CompiledNest] = {}
         self.cases: dict[Reference, dict[Data, Case]] = {}
         self.sensitivities: dict[tuple[Reference, Data], list[Sensitivity]] = {}
@@ -53,6 +54,16 @@ class Bench:
             self.functions[key] = compiled(build.module, self.setup.name, self.arguments.given, build.file)
         fill(nests)
         return self.functions[key]
+
+    def warm(self, build: Build) -> Any:
+        """`ready` for timing. A function that Python runs compiles its scheduled lines during its first call."""
+        function, plain = self.ready(build), (self.setup.written, self.setup.reference.module)
+        if not (numba.extending.is_jitted(function) or build.module in plain or function in self.called):
+            self.called.add(function)
+            self.arguments.restore()
+            function(*self.arguments.values)
+            self.arguments.restore()
+        return function
 
     def build(self, build: Build) -> Outcome:
         """Its seconds are those spent on the nests."""
@@ -98,7 +109,7 @@ class Bench:
 
         Where results differ on data whose sensitivity is not known yet, the answer is that data.
         """
-        function, reference = self.ready(build), build.reference or self.setup.reference
+        function, reference = self.warm(build), build.reference or self.setup.reference
         times, outcome, hopeless = list[float](), Outcome("ok"), max(HOPELESS * best, BRIEF)
         for data, case in self.cases[reference].items():
             known = self.sensitivities.get((reference, data))
@@ -137,10 +148,12 @@ class Bench:
 
     def once(self, build: Build) -> float:
         self.arguments.restore()
-        return self.stopwatch.fastest(self.ready(build))
+        return self.stopwatch.fastest(self.warm(build))
 
     def race(self, builds: Sequence[Build], seconds: float) -> list[float]:
         """Each build's median over interleaved rounds, for about so many seconds."""
+        for build in builds:
+            self.warm(build)
         wait = min(WAIT / 2, seconds / FINAL_ROUNDS / len(builds))
         times = interleaved(builds, lambda build: self.steady(self.ready(build), wait), FINAL_ROUNDS, seconds)
         return list(map(statistics.median, times))
