@@ -58,7 +58,7 @@ def test_hypot_of_float32_finds_the_c_librarys_function_in_an_export_too(tmp_pat
 
 @pytest.mark.skipif(host().instructions not in ("AVX-512", "AVX2", "NEON"), reason="no policy for this CPU")
 def test_the_shipped_policy_schedules_a_loop_down_the_columns():
-    function, a = tk.jit(column_ranges), random(200, 70)
+    function, a = tk.jit(column_ranges, fastmath=True), random(200, 70)
     function(a, out := random(70))
     (choice,) = function.choices.values()
     assert (out == np.ptp(a, axis=0)).all() and choice.applied and "vectorise j" in choice.detail, function.explain()

@@ -1,4 +1,4 @@
-"""The generated programs that the shipped policies learn from, and the others that they are scored on."""
+"""The generated programs that the shipped policy learns from, and the others that it is scored on."""
 
 from __future__ import annotations
 

@@ -13,6 +13,7 @@ from toolkit.core.errors import LooplabError
 from toolkit.core.space import Config, Points
 from toolkit.core.task import Record, Task, Trial
 from toolkit.features.extractors import Extractor, feature_names
+from toolkit.features.statistics import has_loops
 from toolkit.models.model import Model
 from toolkit.search.explorers import EXPLORERS, Explorer, evolution, round_first
 from toolkit.search.history import as_records, best_carried_over
@@ -24,7 +25,8 @@ from toolkit.search.unseen import Unseen
 DARING = 15  # at explore=1, the mean worth of complete novelty, in standard deviations of the scores
 MOST_ROWS = 300  # the model trains on the fastest trials and a sample of the rest, so a round's cost stops growing
 PARENTS = 16
-TREES = 0.3  # their weight in a blended score, where the process has the rest
+# The trees' weight in a blended score. The process has the rest, but never reads more than the knobs.
+TREES_ON_KNOBS, TREES_ON_LOOPS = 0.3, 0.7
 ONE_BY_ONE = 100  # up to this trial, the process hears each result before the next pick
 
 
@@ -137,7 +139,8 @@ class Guided:
         scores = verdict(self.weighted_models, self.space, points)
         if not self.blended or not self.weighted_models:
             return scores
-        return TREES * scores + (1 - TREES) * (process or Process(self.space, self.known, points)).mean(self.measured)
+        trees = TREES_ON_LOOPS if has_loops(self.space) and self.features != "knobs" else TREES_ON_KNOBS
+        return trees * scores + (1 - trees) * (process or Process(self.space, self.known, points)).mean(self.measured)
 
     @property
     def round_length(self) -> int:
