@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from llvmlite import ir
+from llvmlite import binding, ir
 
 from toolkit.loops.runtime.internals import RunsAsWritten, cache_on_disk, compiling, declared, library_of
 from toolkit.loops.runtime.linking import caller, compile_nest
@@ -159,6 +159,7 @@ def ticks(builder: Any) -> Any:
     """The processor's own clock, which takes a few nanoseconds to read."""
     reading = ir.FunctionType(LONG, [])
     if platform.machine().lower() in ("arm64", "aarch64"):  # its cycle counter is closed to programs
+        binding.initialize_native_asmparser()  # numba does not, and without it LLVM ends the process
         return builder.asm(reading, "mrs $0, cntvct_el0", "=r", [], True)
     return builder.call(builder.module.declare_intrinsic("llvm.readcyclecounter", fnty=reading), [])
 
