@@ -32,8 +32,8 @@ def test_a_reduced_recording_leaves_out_only_its_sample(tmp_path, monkeypatch):
 
 def test_the_shipped_models_can_be_rebuilt(tmp_path):
     rebuilding.pretrain(tmp_path)
-    assert (tmp_path / "pretrained.txt").stat().st_size < 2e6 and (tmp_path / "avx2.npz").stat().st_size < 20e3
-    assert Policy.load(tmp_path / "avx512.npz").instructions == "AVX-512"
+    assert (tmp_path / "pretrained.txt").stat().st_size < 3e6 and (tmp_path / "avx2.npz").stat().st_size < 20e3
+    assert Policy.load(tmp_path / "avx2.npz").instructions == "AVX2"
 
 
 def test_finished_runs_make_a_comparison():

@@ -21,13 +21,14 @@ from toolkit.core.errors import LooplabError
 from toolkit.search.peers.peer import Answer, Peer, Positions
 
 FAILED = 1e20
+NO_START = ("bayes_opt", "random_sample")  # these refuse a starting point
 
 
 class KernelTuner(Peer):
     """A strategy by its name, such as "genetic_algorithm", "simulated_annealing" or "bayes_opt", with its `options`.
 
     One that ends before the budget does is restarted. Of trials that it did not ask for, it learns the best as its
-    starting point `x0`, and the others when it comes to them.
+    starting point `x0` if it takes one, and the others when it comes to them.
     """
 
     package = "kernel_tuner"
@@ -72,7 +73,7 @@ class KernelTuner(Peer):
         space, strategy, seed = self.tuner.space, strategy_map[self.strategy], int(self.rng.integers(2**31))
         trials = min(max(self.trials - len(self.known), 20), space.size)
         start = {"x0": list(min(self.given, key=self.given.__getitem__))} if self.given else {}
-        self.given = {}
+        self.given, start = {}, {} if self.strategy in NO_START else start
         usual = {} if self.strategy == "brute_force" else {"max_fevals": trials} | start
         options = Options(
             strategy=self.strategy, strategy_options=Options(usual | self.options), seed=seed,
