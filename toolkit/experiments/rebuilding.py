@@ -53,6 +53,8 @@ def own_tables() -> dict[str, tuple[Callable[[], list[Benchmark]], Sequence[int]
 
 
 def record_heuristic(seconds: float) -> bool:
+    if os.environ.get("LOOPLAB_QUICK"):
+        return True
     until = time.monotonic() + seconds
     for name, (programs, actions) in own_tables().items():
         path = folder() / "heuristic" / f"{name}{SUFFIX}"
