@@ -60,7 +60,7 @@ def by_hand(answer: Any) -> str:
     require(others, "The explorer has only its first attempt. Change a knob above, then run this cell again.")
     best = min(others, key=lambda trial: trial.seconds)
     if (gain := first.seconds / best.seconds) >= GAIN:
-        return f"Your best try is {gain:.1f} times as fast as the plain loops."
+        return f"Your best try is {gain:.1f} times as fast as your first attempt."
     if best.config["vector"] == "none":
         advice = "It still does one step at a time: set vector."
     elif best.config["vector"] == "j" and best.config["pack_y"] == "no":
