@@ -13,7 +13,7 @@ from toolkit.core.errors import LooplabError
 from toolkit.core.space import Config, Points
 from toolkit.core.task import Record, Task, Trial
 from toolkit.features.extractors import Extractor, feature_names
-from toolkit.features.statistics import has_loops
+from toolkit.features.knobs import knob_features
 from toolkit.models.model import Model
 from toolkit.search.explorers import EXPLORERS, Explorer, evolution, round_first
 from toolkit.search.history import as_records, best_carried_over
@@ -139,7 +139,7 @@ class Guided:
         scores = verdict(self.weighted_models, self.space, points)
         if not self.blended or not self.weighted_models:
             return scores
-        trees = TREES_ON_LOOPS if has_loops(self.space) and self.features != "knobs" else TREES_ON_KNOBS
+        trees = TREES_ON_KNOBS if self.extract is knob_features else TREES_ON_LOOPS
         return trees * scores + (1 - trees) * (process or Process(self.space, self.known, points)).mean(self.measured)
 
     @property

@@ -72,8 +72,9 @@ class KernelTuner(Peer):
 
         space, strategy, seed = self.tuner.space, strategy_map[self.strategy], int(self.rng.integers(2**31))
         trials = min(max(self.trials - len(self.known), 20), space.size)
-        start = {"x0": list(min(self.given, key=self.given.__getitem__))} if self.given else {}
-        self.given, start = {}, {} if self.strategy in NO_START else start
+        has_start = self.given and self.strategy not in NO_START
+        start = {"x0": list(min(self.given, key=self.given.__getitem__))} if has_start else {}
+        self.given = {}
         usual = {} if self.strategy == "brute_force" else {"max_fevals": trials} | start
         options = Options(
             strategy=self.strategy, strategy_options=Options(usual | self.options), seed=seed,
