@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import gzip
 import io
 import os
+import stat
 import uuid
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from toolkit.core.errors import LooplabError
@@ -55,14 +58,51 @@ def _decoded(content: bytes) -> str:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """All of it or none of it, even if the process is killed or another reads meanwhile."""
+    """All of it or none of it, even if the process is killed or another reads meanwhile.
+
+    A symbolic link is followed, and the file keeps its mode.
+    """
+    try:
+        mode = path.stat().st_mode
+    except FileNotFoundError:
+        mode = 0
+    if mode and not stat.S_ISREG(mode):  # a pipe or a device must not be replaced by a file
+        path.write_bytes(content)
+        return
+    path = Path(os.path.realpath(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.parent / f".{uuid.uuid4().hex}.part"
     try:
-        draft.write_bytes(content)
+        with draft.open("wb") as file:
+            if mode:
+                with contextlib.suppress(PermissionError):  # some file systems have no modes
+                    draft.chmod(stat.S_IMODE(mode))
+            file.write(content)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def locked(path: Path, seconds: float = 60) -> Iterator[None]:
+    """Keep other writers waiting while a file is read and written again.
+
+    The lock is a file beside it, as all its writers see that folder, and it exists only while it is held.
+    """
+    import filelock
+
+    folder, name = os.path.split(os.path.realpath(path))
+    lock = filelock.SoftFileLock(os.path.join(folder, f".{name}.lock"))
+    try:
+        lock.acquire(seconds)
+    except filelock.Timeout:
+        raise LooplabError(f"Another process is writing {path}. If none is, delete {lock.lock_file}.") from None
+    except OSError as error:
+        raise LooplabError(f"{path} cannot be written: {error.strerror}. Choose another path.") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def write_text(path: PathLike, text: str) -> Path:

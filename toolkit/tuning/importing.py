@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import importlib.util
+import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
@@ -12,19 +15,35 @@ from toolkit.core.errors import LooplabError
 
 
 def imported(where: str) -> ModuleType:
-    """`package.module` is looked for in the current folder first. A file in a package is imported as a part of it."""
-    file, name, root = Path(where), where, Path.cwd()
-    is_file = file.suffix == ".py" or len(file.parts) > 1
-    if is_file:
-        if not file.is_file() or file.suffix != ".py":
-            raise LooplabError(f"There is no Python file {where}.")
-        file = file.resolve()
-        root = next((folder for folder in file.parents if not (folder / "__init__.py").exists()), file.parent)
-        name = ".".join(file.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+    """The module or the file that the user names. A file in a package is imported as a part of it."""
+    file = Path(where)
+    if file.suffix != ".py" and len(file.parts) <= 1:
+        return imported_by_name(where)
+    if not file.is_file() or file.suffix != ".py":
+        raise LooplabError(f"There is no Python file {where}.")
+    file = file.resolve()
+    root = next((folder for folder in file.parents if not (folder / "__init__.py").exists()), file.parent)
+    name = ".".join(file.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
     sys.path.insert(0, str(root))
-    sys.path += [str(file.parent)] * is_file  # a file may import those beside it by their bare names
+    sys.path.append(str(file.parent))  # a file may import those beside it by their bare names
+    with explained(where, name):
+        return from_file(file, name) if root == file.parent else importlib.import_module(name)
+
+
+def imported_by_name(name: str) -> ModuleType:
+    """`package.module`, from the current folder or the installed packages. It is never taken for a path."""
+    if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", name):
+        raise LooplabError(f"{name} is not a module's name, such as package.module, so it is not imported.")
+    sys.path.insert(0, str(Path.cwd()))
+    with explained(name, name):
+        return importlib.import_module(name)
+
+
+@contextlib.contextmanager
+def explained(where: str, name: str) -> Iterator[None]:
+    """Turn whatever goes wrong in an import into an error that the command can print."""
     try:
-        return from_file(file, name) if is_file and root == file.parent else importlib.import_module(name)
+        yield
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise LooplabError(

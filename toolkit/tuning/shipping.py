@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from toolkit.core.errors import LooplabError
+from toolkit.loops.reading.capture import Source
 from toolkit.store.code import first_time
-from toolkit.store.files import write_text
+from toolkit.store.files import locked, write_text
 from toolkit.tuning import winners_file
-from toolkit.tuning.importing import imported
+from toolkit.tuning.importing import imported, imported_by_name
 from toolkit.tuning.kernel import KERNELS, Kernel
 from toolkit.tuning.serving import Choice, types_named
 from toolkit.tuning.winners import LOADED, Winner, known_winners
@@ -33,21 +34,28 @@ def misfit(winner: Winner) -> str | None:
     for kernel in (kernel for kernel in list(KERNELS.values()) if kernel.address == winner.kernel):
         try:
             source = kernel.present_source(winner.types)
-            reasons.append(winner.obstacle(source, kernel.option_text(source), kernel.knobs))
+            reason = winner.obstacle(source, kernel.option_text(source), kernel.knobs)
+            if not reason or not is_of_a_sibling(winner, source):
+                reasons.append(reason)
         except LooplabError as error:
             reasons.append(str(error).rstrip("."))
     return min(reasons, key=len, default=None)
 
 
-def own_winners(kernel: Kernel) -> Iterator[tuple[Winner, str]]:
-    """The winners that fit a kernel, each with the kernel's meaning. Of two for the same call, the better is last."""
+def is_of_a_sibling(winner: Winner, source: Source) -> bool:
+    """Whether a winner that does not fit this source may be that of another kernel from the same factory."""
+    return "<locals>" in winner.kernel and winner.result["definition"] in (None, winners_file.definition_of(source))
+
+
+def own_winners(kernel: Kernel) -> Iterator[tuple[Winner, Source]]:
+    """The winners that fit a kernel, each with the kernel's source. Of two for the same call, the better is last."""
     for winner in sorted(
         known_winners(kernel.py_func.__name__) + kernel._unstored, key=lambda winner: -winner.result["call_seconds"]
     ):
         with contextlib.suppress(LooplabError):
             source = kernel.present_source(winner.types)
             if not winner.obstacle(source, kernel.option_text(source), kernel.knobs):
-                yield winner, source.meaning
+                yield winner, source
 
 
 def save_winners(path: str | os.PathLike[str]) -> Path:
@@ -56,18 +64,19 @@ def save_winners(path: str | os.PathLike[str]) -> Path:
     The file's other winners stay, such as those for another instruction set, unless their function has been edited.
     """
     path, entries = as_path(path), []
-    try:
-        earlier = winners_file.read(path) if path.exists() and (path.is_dir() or path.stat().st_size) else []
-    except LooplabError as error:
-        raise LooplabError(f"Nothing was saved, so as not to lose what the file holds. {error}") from None
     for kernel in list(KERNELS.values()):
         entries += [(winners_file.entry_of(kernel.address, *found), found[0]) for found in own_winners(kernel)]
-    if not entries and not earlier:
-        raise LooplabError("No imported kernel has a winner. Import your kernels and tune them first.")
-    kept = [entry for entry, place in earlier if not misfit(winners_file.winner_of(entry, place))]
     loaded, tuned = ([e for e, winner in entries if bool(winner.kernel) == filed] for filed in (True, False))
-    unique = {winners_file.key_of(entry): entry for entry in [*loaded, *kept, *tuned]}
-    return write_text(path, winners_file.written(unique.values()))
+    with locked(path):
+        try:
+            earlier = winners_file.read(path) if path.exists() and (path.is_dir() or path.stat().st_size) else []
+        except LooplabError as error:
+            raise LooplabError(f"Nothing was saved, so as not to lose what the file holds. {error}") from None
+        if not entries and not earlier:
+            raise LooplabError("No imported kernel has a winner. Import your kernels and tune them first.")
+        kept = [entry for entry, place in earlier if not misfit(winners_file.winner_of(entry, place))]
+        unique = {winners_file.key_of(entry): entry for entry in [*loaded, *kept, *tuned]}
+        return write_text(path, winners_file.written(unique.values()))
 
 
 def load_winners(path: str | os.PathLike[str]) -> int:
@@ -117,13 +126,13 @@ def findings(path: str, modules: Sequence[str] = ()) -> list[Finding]:
 
 def verdict(winner: Winner) -> tuple[str, str]:
     module, _, name = winner.kernel.partition(":")
-    if module.rpartition(".")[2] == "__main__":
+    if "__main__" in module.split("."):
         return "unchecked", "it was defined in a notebook or a program's __main__, which cannot be imported."
     try:
-        home = imported(module)
+        home = imported_by_name(module)
         if (reason := misfit(winner)) is None:
             if "<locals>" in name:
-                return "unchecked", "it is made inside a function, which importing its module does not call."
+                return "unchecked", "it is made inside a function, and importing its module does not make it."
             with contextlib.suppress(AttributeError):
                 operator.attrgetter(name)(home)
                 return (

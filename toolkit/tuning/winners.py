@@ -187,7 +187,8 @@ def origin(source: Source) -> str:
 def described(parameters: Sequence[str], values: Sequence[Any], by_numpy: bool = False) -> dict[str, Any]:
     """What sizes may follow from, besides the arrays' shapes: their strides, and the numbers among the arguments.
 
-    Where NumPy runs the function, its own numbers follow other rules than Python's, so they are marked.
+    Where NumPy runs the function, its own numbers follow other rules than Python's, so they are marked. A string
+    may be private, so the empty string stands for it.
     """
 
     def plain(value: Any) -> Any:
@@ -197,7 +198,9 @@ def described(parameters: Sequence[str], values: Sequence[Any], by_numpy: bool =
             return {"shape": list(value.shape)}
         if isinstance(value, np.number | np.bool_):
             return {"numpy": plain(value.item())} if by_numpy else plain(value.item())
-        return value if isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value)) else None
+        if isinstance(value, str):
+            return ""
+        return value if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)) else None
 
     pairs = zip(parameters, values, strict=False)
     return {name: list(value.strides) if isinstance(value, np.ndarray) else plain(value) for name, value in pairs}

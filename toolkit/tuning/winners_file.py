@@ -10,6 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from toolkit.core.errors import LooplabError
+from toolkit.loops.loading import digest
+from toolkit.loops.reading.capture import Source
+from toolkit.loops.reading.definitions import without_docstrings
 from toolkit.tuning.winners import Winner
 
 VERSION, HEADING = 1, "looplab winners"
@@ -39,16 +42,31 @@ FIELDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "meaning": ("text", is_text),
     "arguments": ("an object", lambda value: isinstance(value, dict)),
     "as_written": ("true or false", lambda value: isinstance(value, bool)),
+    "definition": ("text, or left out", lambda value: value is None or is_text(value)),
     "config": ("an object", lambda value: isinstance(value, dict)),
 }
 
 
-def entry_of(kernel: str, winner: Winner, meaning: str) -> dict[str, Any]:
+def definition_of(source: Source) -> str:
+    """Equal for all kernels of one factory, whatever values they close over, until their function is edited."""
+    return digest(without_docstrings(source.function))
+
+
+def without_strings(value: Any) -> Any:
+    """Earlier releases recorded the strings among a call's arguments."""
+    if isinstance(value, dict):
+        return {name: without_strings(part) for name, part in value.items()}
+    if isinstance(value, list):
+        return [without_strings(part) for part in value]
+    return "" if is_text(value) else value
+
+
+def entry_of(kernel: str, winner: Winner, source: Source) -> dict[str, Any]:
     identity, (cpu, _, instructions) = winner.identity, winner.identity["CPU"].rpartition(", ")
     values = (
         kernel, winner.types, winner.shapes, instructions, cpu, identity["threads"] if winner.threaded else 1,
-        identity["options"], meaning, winner.result.get("arguments", {}),
-        bool(winner.result.get("kept")), winner.config,
+        identity["options"], source.meaning, winner.result.get("arguments", {}),
+        bool(winner.result.get("kept")), definition_of(source) if "<locals>" in kernel else None, winner.config,
     )  # fmt: skip
     return json.loads(json.dumps(dict(zip(FIELDS, values, strict=True)), default=lambda value: value.tolist()))
 
@@ -57,7 +75,7 @@ def winner_of(entry: dict[str, Any], place: str) -> Winner:
     identity = {"argument types": entry["types"], "CPU": f"{entry['cpu']}, {entry['instructions']}"}
     identity |= {name: entry[name] for name in ("options", "threads")}
     result = {name: entry[name] for name in ("shapes", "meaning", "arguments", "config")}
-    result |= {"kept": entry["as_written"], "call_seconds": math.inf}
+    result |= {"kept": entry["as_written"], "call_seconds": math.inf, "definition": entry.get("definition")}
     return Winner(place, identity, result, module="", kernel=entry["kernel"])
 
 
@@ -69,7 +87,9 @@ def key_of(entry: dict[str, Any]) -> tuple[Any, ...]:
 
 def written(entries: Iterable[dict[str, Any]]) -> str:
     def lines(entry: dict[str, Any]) -> str:
-        return ",\n".join(f'      "{name}": {json.dumps(entry[name], sort_keys=True)}' for name in FIELDS)
+        entry = entry | {"arguments": without_strings(entry["arguments"])}
+        names = [name for name in FIELDS if entry.get(name) is not None]
+        return ",\n".join(f'      "{name}": {json.dumps(entry[name], sort_keys=True)}' for name in names)
 
     listed = ",\n".join(f"    {{\n{lines(entry)}\n    }}" for entry in sorted(entries, key=key_of))
     return f'{{\n  "{HEADING}": {VERSION},\n  "winners": [\n{listed}\n  ]\n}}\n'
