@@ -1,4 +1,4 @@
-"""What watching and shipping cost: python benchmarks/shipping.py [watching] [start] [exports]"""
+"""What watching and shipping cost: python benchmarks/shipping.py [watching] [start]"""
 
 import os
 import statistics
@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 import toolkit as tk
-from toolkit.loops.writing.exports import Export, Piece
 
 FUNCTION = """
 def product(a, b, out):
@@ -99,17 +98,6 @@ def start() -> None:
         print(f"{name}: {middle:.2f} s, over njit: {interval(ratios)}; the first start {rounds[0][name]:.1f} s")
 
 
-def exports() -> None:
-    """Each template that has up to six lines in its body, under its rule-of-thumb schedule."""
-    for name, template in tk.kernels.TEMPLATES.items():
-        if template.present_source().function.count("\n") <= 7:  # with its docstring
-            task = template.task(*template.example())
-            whole = task.module({}).standalone()
-            text = Export([Piece(name, whole, task.program.types, ())]).text([])
-            lines = text.count("\n"), whole.count("\n")
-            print(f"{name}: {lines[0]} lines, {len(text) // 1000} kB; with the whole runtime {lines[1]} lines")
-
-
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("watching", "start", "exports"):
-        {"watching": watching, "start": start, "exports": exports}[part]()
+    for part in sys.argv[1:] or ("watching", "start"):
+        {"watching": watching, "start": start}[part]()

@@ -95,8 +95,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def tune(options: argparse.Namespace) -> int:
-    if options.export and not options.export.endswith(".py"):
-        raise LooplabError(f"--export writes a module, so name it .py, not {options.export}.")
+    if options.export:
+        from toolkit.tuning.exporting import earlier_export
+
+        earlier_export(options.export)  # a path that is refused must not cost the search
     with contextlib.redirect_stdout(sys.stderr):  # what the user's file prints is no part of our output
         kernel, values = from_module(options) if ":" in options.kernel else from_template(options)
         task = kernel.task(*values)
@@ -110,10 +112,10 @@ def tune(options: argparse.Namespace) -> int:
             run.compile(), kernel.numpy, values, options.threads or 1
         )
     report(run, options, figures)
-    if options.export:
-        run.export(options.export)
     if options.winners:
         tk.save_winners(options.winners)
+    if options.export:
+        run.export(options.export)
     return 130 if run.stopped == "interrupted" else 0
 
 

@@ -1,9 +1,11 @@
-"""Exports for a package: several kernels and sizes in one module, with only the runtime that they use."""
+"""Exports for a package: several kernels and sizes in one module, and the files that they never replace."""
 
 import ast
+import gzip
 import subprocess
 import sys
 import warnings
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -11,8 +13,11 @@ import pytest
 from harness import assert_same, crowned, effects, function_from, plain
 
 import toolkit as tk
+from toolkit import cli
 from toolkit.loops.runtime.internals import RunsAsWritten
 from toolkit.loops.writing.exports import Export, Piece
+from toolkit.loops.writing.module import as_written
+from toolkit.tuning.exporting import module_of_run
 from toolkit.tuning.importing import from_file
 
 PRODUCT = """def product(a, b, out):
@@ -41,11 +46,11 @@ def twice(x):
 X = np.linspace(0, 3, 500)
 
 
-def test_the_export_of_a_short_function_is_short_and_needs_no_looplab(tmp_path):
+def test_an_export_needs_no_looplab(tmp_path):
     kernel, a = tk.kernel(function_from(PRODUCT, "product")), np.ones((100, 100), np.float32)
     crowned(kernel, a, a, a.copy(), name="product")
     text = tk.load_run("product").export(tmp_path / "fast.py").read_text("utf-8")
-    assert text.count("\n") < 600 and text.index(PRODUCT) < text.index("def runtime")
+    assert text.index(PRODUCT) < text.index("def runtime")
     header = ast.get_docstring(ast.parse(text))
     assert kernel.present_source().meaning in header and f"numba {numba.__version__}" in header and "tuned on" in header
     code = (
@@ -64,7 +69,7 @@ def test_several_kernels_sizes_and_types_share_one_runtime(tmp_path):
         crowned(kernel, x, 1.0)
     path = tk.export_kernels(tmp_path / "joined.py", first, second, twice)
     text, module = path.read_text("utf-8"), from_file(path, "joined")
-    assert text.count("class Lowering") == 1 and "toolkit" not in text and "def vector_cos" not in text
+    assert text.count("class Lowering") == 1 and "toolkit" not in text
     assert text.count("\ndef first(") == 1 and module.__all__ == ["first", "second", "twice"]
     with warnings.catch_warnings(action="error", category=RunsAsWritten):
         for x in (X, X[:20], X[:300], X.astype("f4"), X[::2]):
@@ -85,30 +90,75 @@ def test_a_function_that_numpy_runs_is_exported_with_its_sizes(tmp_path):
     for name in [name for name in vars(module) if name.startswith("site_")]:
         site = getattr(module, name)
         vars(module)[name] = lambda x, name=name, site=site: used.append(name) or site(x) or 1 / 0
+    assert module.__doc__.startswith("kernel, tuned by Looplab.")
     assert all((module.kernel(x=x) == (x * x).max(axis=0)).all() for x in arrays) and len(set(used)) == 2
 
 
-def test_an_edited_schedule_is_never_lowered_by_the_pruned_runtime(tmp_path):
-    kernel = tk.kernel(function_from("def kernel(x):\n    for i in range(len(x)):\n        x[i] = x[i] * 3\n"))
-    crowned(kernel, X)
-    path = tk.export_kernels(tmp_path / "edited.py", kernel)
-    before, _, after = path.read_text("utf-8").partition("def tuned_nest")
-    path.write_text(f"{before}def tuned_nest{after.replace('x[i] * ', 'x[i] // ', 1)}", "utf-8")
-    with pytest.warns(RuntimeWarning, match="has been edited"):
-        from_file(path, "edited").kernel(x := X.copy())
+def tripling():
+    text = "@numba.njit\ndef kernel(x):\n    for i in range(len(x)):\n        x[i] *= 3\n"
+    return tk.kernel(function_from(text))
+
+
+def kept_run(kernel):
+    """A run in which no schedule was faster than the function as written."""
+    crowned(kernel, X, name="tuned")
+    run = tk.load_run("tuned")
+    source = kernel.present_source()
+    run.module, run.result["kept"] = as_written(source, {}, source.options), True
+    return run
+
+
+def test_an_export_says_whether_it_is_tuned_and_never_replaces_a_better_one(tmp_path):
+    kept, path = kept_run(kernel := tripling()), tmp_path / "fast.py"
+    path.touch()
+    for _ in range(2):
+        header = ast.get_docstring(ast.parse(kept.export(path).read_text("utf-8")))
+        assert "tuned" not in header and header.startswith("kernel, exported as written by Looplab.")
+    tk.load_run("tuned").export(path)
+    text = tk.export_kernels(path, kernel).read_text("utf-8")
+    with pytest.raises(tk.LooplabError, match=r"holds a tuned schedule.*delete it first"):
+        kept.export(path)
+    assert path.read_text("utf-8") == text and text.startswith('"""kernel, tuned by Looplab.')
+    from_file(path, "tripled").kernel(x := X.copy())
     assert (x == 3 * X).all()
 
 
+@pytest.mark.parametrize("release", ["ac1c266", "86d2b70"])
+def test_an_earlier_releases_export_gives_way_only_to_a_tuned_one(release, tmp_path):
+    kept, path = kept_run(kernel := tripling()), tmp_path / "fast.py"
+    path.write_bytes(gzip.decompress((Path(__file__).parents[1] / "fixtures" / release / "export.py.gz").read_bytes()))
+    with pytest.raises(tk.LooplabError, match="holds a tuned schedule"):
+        kept.export(path)
+    assert tk.export_kernels(path, kernel).read_text("utf-8").startswith('"""kernel, tuned')
+
+
+def test_a_stored_module_without_a_header_gets_one():
+    module = module_of_run("f", "import numba\n\n\n@numba.njit()\ndef f(x):\n    return x\n", {})
+    assert module.startswith('"""f, exported as written by Looplab.')
+
+
+@pytest.mark.parametrize("content", [b"def mine(): ...\n", b'"""Kernels, tuned by Looplab."""\n', b"def (\xff\0"])
+def test_no_export_replaces_a_file_of_the_users(content, tmp_path, monkeypatch, capsys):
+    crowned(kernel := tripling(), X, name="tuned")
+    (path := tmp_path / "mine.py").write_bytes(content)
+    for export in (tk.load_run("tuned").export, lambda path: tk.export_kernels(path, kernel)):
+        with pytest.raises(tk.LooplabError, match=r"mine\.py is not an export.*Choose a new file"):
+            export(path)
+    monkeypatch.setattr(tk, "tune", lambda *_, **__: pytest.fail("the search was started"))
+    for words in (["export", "tuned"], ["tune", "matmul", "--export"]):
+        assert cli.main([*words, str(path)]) == 1 and "is not an export" in capsys.readouterr().err
+    assert path.read_bytes() == content
+
+
 @pytest.mark.parametrize("name", ["softmax", "transpose"])
-def test_a_random_schedule_survives_pruning(name, tmp_path):
+def test_a_random_schedule_is_exported(name, tmp_path):
     template = tk.kernels.TEMPLATES[name]
     task = template.task(*(arguments := template.example(m=37, n=70)))
     (config,) = task.space.configs(task.space.sample(1, np.random.default_rng(0)))
     text = Export([Piece(name, task.module(config).standalone(), task.program.types, ())]).text([])
-    assert "_divide_floats(self" not in text
-    (tmp_path / "pruned.py").write_text(text, "utf-8")
+    (tmp_path / "random_schedule.py").write_text(text, "utf-8")
     with warnings.catch_warnings(action="error"):
-        got = effects(getattr(from_file(tmp_path / "pruned.py", "pruned"), name), arguments)
+        got = effects(getattr(from_file(tmp_path / "random_schedule.py", "random_schedule"), name), arguments)
     assert_same(got, effects(plain(template), arguments))
 
 

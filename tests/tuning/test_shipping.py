@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from harness import crowned, function_from
 import toolkit as tk
 from toolkit import cli
 from toolkit.loops.target import AVX2, host
+from toolkit.store.files import locked
 from toolkit.tuning import shipping
 from toolkit.tuning.importing import imported
 from toolkit.tuning.winners import LOADED
@@ -166,6 +168,84 @@ def test_nothing_in_a_file_is_run(file):
     with warnings.catch_warnings(action="ignore"):
         assert sums().twice(X) == 4 * X.sum()
     assert not os.path.exists("ran")
+
+
+@pytest.mark.parametrize(
+    ("module", "state"),
+    [("script.py", "fails"), ("./script.py", "fails"), ("shipped/../script.py", "fails"),
+     ("shipped.__main__", "unchecked"), ("shipped.__main__.part", "unchecked")],
+)  # fmt: skip
+def test_a_file_has_no_script_run(file, module, state):
+    os.mkdir("script")  # a package, so that `script.py` is also a module's name
+    for script in ("script.py", "shipped/__main__.py"):
+        (file.parent / script).write_text("open('ran', 'w').close()")
+    (file.parent / "script" / "__init__.py").touch()
+    edit(file, "shipped.sums:", f"{module}:")
+    assert shipping.findings("winners.json")[0].state == state
+    assert cli.main(["export", "winners.json", "fast.py"]) == 1 and not os.path.exists("ran")
+
+
+FACTORY = """import toolkit as tk
+def make(gain):
+    @tk.kernel
+    @numba.njit
+    def scaled(x, label, nested):
+        for i in range(len(x)):
+            x[i] *= gain
+    return scaled
+"""
+LABELLED = X, "secret", (1, ("secret", 2.0))
+
+
+def test_no_string_argument_is_recorded_or_saved_again(tmp_path, monkeypatch):
+    module = crowned(kernel := function_from(FACTORY, "make")(2), *LABELLED, name="labelled")
+    assert tk.load_run("labelled").result["arguments"] == {"x": [8], "label": "", "nested": [1, ["", 2.0]]}
+    text = (file := tk.save_winners("winners.json")).read_text()
+    assert "secret" not in text + module
+    monkeypatch.setenv("LOOPLAB_HOME", str(tmp_path / "empty"))
+    tk.load_winners(file)
+    fresh, types = function_from(FACTORY, "make")(2), kernel.types_of(LABELLED)
+    assert fresh.server.text(fresh.server.choice(types, None), types) == module
+    unload()
+    file.write_text(text.replace('""', '"secret"'))
+    assert tk.save_winners(file).read_text() == text
+
+
+def test_a_factorys_winners_stay_until_its_function_is_edited(tmp_path):
+    def saved(text, gain):
+        unload()
+        (tmp_path / "shipped_factory.py").write_text(f"import numba\n{text}")
+        LOADED.clear()
+        kernel = imported("shipped_factory").make(gain)
+        crowned(kernel, *LABELLED)
+        with warnings.catch_warnings(action="error"):
+            return tk.load_winners(tk.save_winners("winners.json"))
+
+    assert [saved(FACTORY, 2), saved(FACTORY, 3), saved(FACTORY.replace("*= gain", "+= 1 + gain"), 3)] == [1, 2, 1]
+
+
+def test_a_saver_waits_for_another_and_keeps_what_that_one_wrote(file):
+    crowned(kernel := function_from(FACTORY, "make")(2), *LABELLED)
+    with ThreadPoolExecutor() as pool, locked(shared := file.with_name("shared.json")):
+        saving = pool.submit(tk.save_winners, shared)
+        with pytest.raises(TimeoutError):
+            saving.result(0.5)
+        with pytest.raises(tk.LooplabError, match=r"Another process.*delete .*shared\.json\.lock"), locked(shared, 0):
+            pass
+        shared.write_text(file.read_text())
+    kernels = [entry["kernel"] for entry in json.loads(saving.result().read_text())["winners"]]
+    assert sorted(kernels) == sorted([kernel.address, *["shipped.sums:total"] * 2]) and not [*file.parent.glob(".*")]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such modes")
+@pytest.mark.parametrize("name", ["saved.json", "fast.py", "trials.csv"])
+def test_writing_follows_a_link_and_keeps_the_mode(name, tmp_path):
+    crowned(kernel := function_from(FACTORY, "make")(2), *LABELLED, name="labelled")
+    (real := tmp_path / "real").touch(0o600)
+    (link := tmp_path / name).symlink_to("real")
+    (tk.save_winners if name == "saved.json" else tk.load_run("labelled").export)(link)
+    assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o600
+    assert ("seconds" if name == "trials.csv" else kernel.__name__) in real.read_text("utf-8")
 
 
 Grid = collections.namedtuple("Grid", "cells step")

@@ -9,7 +9,7 @@ from typing import Any
 
 from toolkit.core.errors import LooplabError
 from toolkit.loops.runtime.linking import type_names
-from toolkit.loops.writing.exports import Export, Piece, can_be_joined
+from toolkit.loops.writing.exports import Export, Piece, can_be_joined, docstring, holds_schedule, is_export
 from toolkit.loops.writing.module import as_written
 from toolkit.store.files import write_text
 from toolkit.tuning.kernel import KERNELS, Kernel
@@ -19,9 +19,10 @@ from toolkit.tuning.stored import versions
 from toolkit.tuning.winners import origin
 
 
-def described(piece: Piece, meaning: str, cpu: str) -> list[str]:
+def described(piece: Piece, meaning: str, cpu: str | None) -> list[str]:
+    state = f"tuned on {cpu}" if cpu and holds_schedule(piece.module) else "as written"
     shapes = f" with the shapes {', '.join(map(str, piece.shapes))}" * bool(piece.shapes)
-    return [piece.name + f"({', '.join(piece.types)})" * bool(piece.types) + shapes, f"    source {meaning}; {cpu}"]
+    return [piece.name + f"({', '.join(piece.types)})" * bool(piece.types) + shapes, f"    source {meaning}; {state}"]
 
 
 def made_with() -> str:
@@ -31,10 +32,10 @@ def made_with() -> str:
 def module_of_run(name: str, module: str, result: Mapping[str, Any]) -> str:
     """The module of an earlier version has its own runtime, and is exported as it was stored."""
     if not can_be_joined(module):
-        return module
+        return module if is_export(module) else docstring([name], holds_schedule(module), []) + module
     task = result.get("task", {})
     piece = Piece(name, module, tuple(task.get("argument types", ())), tuple(map(tuple, result.get("shapes", ()))))
-    header = described(piece, result["meaning"], f"tuned on {task['CPU']}") if task else []
+    header = described(piece, result["meaning"], task["CPU"]) if task else []
     return Export([piece]).text([*header, made_with()])
 
 
@@ -58,12 +59,35 @@ def pieces_of(kernel: Kernel) -> Iterator[tuple[Piece, list[str]]]:
     for (names, shapes), choice in choices.items() or [((None, ()), Choice(None))]:
         source, text = kernel.source(names), text_of(kernel, choice, names)
         piece = Piece(name, text, names or (), shapes, kernel._cache and not source.held)
-        cpu = f"tuned on {choice.winner.identity['CPU']}" if choice.winner else "as written"
-        yield piece, described(piece, source.meaning, cpu)
+        yield piece, described(piece, source.meaning, choice.winner.identity["CPU"] if choice.winner else None)
 
 
 def has_winners(kernel: Kernel) -> bool:
     return any(own_winners(kernel))
+
+
+def earlier_export(path: str | os.PathLike[str]) -> bytes:
+    """What an export to this path would replace, which must be nothing or another export."""
+    if (path := as_path(path)).suffix.lower() != ".py":
+        raise LooplabError(f"An export is a module, so name it .py, not {path.name}.")
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        return b""
+    except OSError as error:
+        raise LooplabError(f"{path} cannot be written: {error.strerror}. Choose another path.") from None
+    if content.strip() and not is_export(content):
+        raise LooplabError(f"{path} is not an export, so it is not replaced. Choose a new file, or delete it first.")
+    return content
+
+
+def write_export(path: str | os.PathLike[str], module: str) -> Path:
+    if holds_schedule(earlier_export(path)) and not holds_schedule(module):
+        raise LooplabError(
+            f"{path} holds a tuned schedule and this export has none, so it is not replaced. Tune for longer, "
+            "choose a new file, or delete it first."
+        )
+    return write_text(path, module)
 
 
 def export_kernels(path: str | os.PathLike[str], *kernels: Kernel) -> Path:
@@ -71,8 +95,7 @@ def export_kernels(path: str | os.PathLike[str], *kernels: Kernel) -> Path:
 
     By default these are all imported kernels that have winners.
     """
-    if (path := as_path(path)).suffix != ".py":
-        raise LooplabError(f"An export is a module, so name it .py, not {path.name}.")
+    earlier_export(path)
     for other in (given for given in kernels if not isinstance(given, Kernel)):
         raise LooplabError(f"{other!r:.60} is not a kernel. Pass functions that have @tk.kernel, one by one.")
     latest = {kernel.address: kernel for kernel in list(KERNELS.values())}  # a notebook's cell may have run twice
@@ -80,15 +103,13 @@ def export_kernels(path: str | os.PathLike[str], *kernels: Kernel) -> Path:
     if not chosen:
         raise LooplabError("No imported kernel has a winner. Import your kernels and tune them first.")
     for number, kernel in enumerate(chosen):
-        name, file = kernel.py_func.__name__, kernel.py_func.__code__.co_filename
+        name = kernel.py_func.__name__
         if any(other.py_func.__name__ == name for other in chosen[:number]):
             raise LooplabError(f"Two of the kernels are named {name}. Export them to separate modules.")
-        if path.exists() and os.path.exists(file) and path.samefile(file):
-            raise LooplabError(f"{path} holds the source of {name}, which the export would replace. Choose a new file.")
         if not any(map(has_winners, [kernel, *kernel.present_source().kernels.values()])):
             raise LooplabError(f"{name} has no winner that fits it. Tune it, or load its winners, first.")
     pieces, headers = zip(*(found for kernel in chosen for found in pieces_of(kernel)), strict=True)
-    return write_text(path, Export(pieces).text([*(line for lines in headers for line in lines), made_with()]))
+    return write_export(path, Export(pieces).text([*(line for lines in headers for line in lines), made_with()]))
 
 
 def export_file(winners: str, path: str) -> Path:

@@ -118,25 +118,19 @@ class Run:
 
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Write the winner as a module (.py) that needs only numba and NumPy, or the trials as .csv or T4 (.json)."""
-        from toolkit.store.files import write_whole
         from toolkit.store.t4 import write_t4
         from toolkit.store.tables import write_csv
 
-        path = Path(path)
+        path = Path(path).expanduser()
         if path.suffix.lower() not in (".py", ".csv", ".json"):
             raise LooplabError(
                 f"Name the file .py for the kernel, .csv for the trials or .json for T4, not {path.name}."
             )
-        try:
-            if path.suffix.lower() == ".py":
-                from toolkit.tuning.exporting import module_of_run
+        if path.suffix.lower() == ".py":
+            from toolkit.tuning.exporting import module_of_run, write_export
 
-                write_whole(path, module_of_run(self.task_name, self._module(), self.result).encode())
-            else:
-                (write_csv if path.suffix.lower() == ".csv" else write_t4)(self, path)
-        except OSError as error:
-            raise LooplabError(f"{path} cannot be written: {error.strerror}. Choose another place.") from None
-        return path
+            return write_export(path, module_of_run(self.task_name, self._module(), self.result))
+        return (write_csv if path.suffix.lower() == ".csv" else write_t4)(self, path)
 
     def diagnose(self) -> Diagnosis:
         """Whether the search is stuck exploiting or wandering, and what to change."""

@@ -22,17 +22,10 @@ from toolkit.loops.runtime.internals import call_in_python, core, declare, libra
 from toolkit.loops.runtime.lowering import Lowering, parameters_of, results_of, signature_of
 from toolkit.loops.runtime.values import BYTE, KINDS, LONG, size_of
 
-ONLY_NESTS = ""  # in an export, the symbols of the nests that its pruned runtime can lower
-
-
-def symbol_of(tree: ast.FunctionDef, flags: Sequence[str]) -> str:
-    return "nest_" + hashlib.sha256(repr((ast.unparse(tree), tuple(flags))).encode()).hexdigest()[:24]
-
 
 def compile_nest(tree: ast.FunctionDef, flags: Sequence[str], linked: bool = False) -> tuple[Any, str]:
     """Compile a nest for this CPU. Returns the code library and the function's symbol."""
-    if (symbol := symbol_of(tree, flags)) not in (ONLY_NESTS or symbol):
-        raise ValueError(f"{tree.name} has been edited, and this file's compiler is for the original alone.")
+    symbol = "nest_" + hashlib.sha256(repr((ast.unparse(tree), tuple(flags))).encode()).hexdigest()[:24]
     return library_of(symbol, lambda module: Lowering(module, symbol, tree, flags), linked), symbol
 
 

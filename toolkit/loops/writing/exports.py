@@ -1,4 +1,4 @@
-"""Joins winners' modules into one for a package: the users' functions, one pruned runtime, and then the schedules."""
+"""Joins winners' modules into one for a package: the users' functions, one runtime, and then the schedules."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from typing import Any
 from toolkit.core.errors import LooplabError
 from toolkit.loops.reading.capture import identifiers
 from toolkit.loops.writing.module import PROVIDED, indented, runtime_text, shielded
-from toolkit.loops.writing.pruning import bound, names_in, pruned_runtime
 
 WORDS = (*PROVIDED, "nearest", "choosing")
-ABOUT = """
-It needs only numba and NumPy, and is right on any CPU and for any arguments. The functions come first, as they were
-written. Then comes a small compiler, cut down to what their schedules need, and last the schedules. To change a
-function, edit its original and export it again.
+PROMISE = "It needs only numba and NumPy, and is right on any CPU and for any arguments."  # in every release's header
+ABOUT = f"""
+{PROMISE} The functions come first, as they were
+written. Any schedules come last, after the small compiler that they need. To change a function, edit its original and
+export it again.
 """
 
 
@@ -40,9 +40,18 @@ class Statement:
     text: str  # with the comment above it
 
 
-def joined(tests: re.Match[str]) -> str:
-    """A guard's short tests, three to a line."""
-    return " ".join(filter(None, tests.groups()))
+def bound(node: ast.stmt) -> set[str]:
+    """The names that a module's statement binds."""
+    if isinstance(node, ast.FunctionDef | ast.ClassDef):
+        return {node.name}
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        return {alias.asname or alias.name for alias in node.names}
+    targets = getattr(node, "targets", [node.target] if isinstance(node, ast.AugAssign) else [])
+    return {name for target in targets for name in names_in(target)}
+
+
+def names_in(node: ast.AST) -> set[str]:
+    return {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
 
 
 class Body:
@@ -105,7 +114,6 @@ class Body:
                 part.asname = changes[part.asname or part.name]
         if self.is_nest(statement.node):  # its layout and comment are worth keeping
             text = re.sub(r"^(@|def )(\w+)", lambda m: m[1] + changes.get(m[2], m[2]), statement.text, flags=re.M)
-            text = re.sub(r"(?m)^(.{,40})\n +(and .{,36})$(?:\n +(and .{,36})$)?", joined, text)
             return Statement(node, text)
         return Statement(node, ast.unparse(node) if changes else statement.text)
 
@@ -127,7 +135,6 @@ class Export:
         self.meanings: dict[str, frozenset[str] | None] = dict.fromkeys(self.public)
         self.top: list[Statement] = []
         self.rest: list[Statement] = []
-        self.nests: list[tuple[ast.FunctionDef, tuple[str, ...]]] = []
         for name in self.public:
             self.add_kernel(name, [body for body in self.bodies if body.piece.name == name])
 
@@ -152,9 +159,6 @@ class Export:
         for number, statement in enumerate(body.statements, 1 - len(body.statements)):
             node, new = statement.node, body.renamed(statement, names)
             generated |= bool(identifiers(node) & body.words.keys())
-            for own, nest in zip(ast.walk(node), ast.walk(new.node), strict=True):
-                if body.is_nest(own):
-                    self.nests.append((nest, tuple(flag.value for flag in nest.decorator_list[0].args)))  # type: ignore
             if number == 0:
                 return new
             if body.piece.name in bound(node):
@@ -216,23 +220,44 @@ class Export:
     def text(self, header: Sequence[str]) -> str:
         read = {name for statement in self.rest + self.top for name in names_in(statement.node)}
         used = [word for word in WORDS if self.words[word] in read]
-        runtime = "".join(map(shielded, self.public)) + indented(pruned_runtime(used, self.nests))
+        runtime = "".join(map(shielded, self.public)) + indented(runtime_text())
         names, maker = ", ".join(self.words[word] for word in used), self.words["runtime"]
         imports = sorted({s.text for s in self.top if isinstance(s.node, ast.Import)})
-        title = (
-            "\n".join([f"{', '.join(self.public)}, tuned by Looplab.", "", *header])
-            .replace("\\", "/")
-            .replace('"', "'")
-        )
+        tuned = any(holds_schedule(body.piece.module) for body in self.bodies)
         parts = [
-            f'"""{title}\n{ABOUT}"""\n# ruff: noqa\n# fmt: off\n\n'
-            + "\n".join(imports)
-            + f"\n\n__all__ = {self.public}",
+            docstring(self.public, tuned, header) + "# ruff: noqa\n# fmt: off",
+            "\n".join(["from __future__ import annotations\n", *imports]),
+            f"__all__ = {self.public}",
             *(s.text for s in self.top if not isinstance(s.node, ast.Import)),
             *[f"def {maker}():\n{runtime}\n    return {', '.join(used)}", f"{names} = {maker}()"] * bool(used),
             *(s.text for s in self.rest),
         ]
         return "\n\n".join(parts) + "\n"
+
+
+def docstring(names: Sequence[str], tuned: bool, header: Sequence[str]) -> str:
+    title = f"{', '.join(names)}, {'tuned' if tuned else 'exported as written'} by Looplab."
+    text = "\n".join([title, "", *header]).replace("\\", "/").replace('"', "'")
+    return f'"""{text}\n{ABOUT}"""\n'
+
+
+def is_export(module: str | bytes) -> bool:
+    """Whether a module starts with the docstring that this release, or an earlier one, gives an export."""
+    try:
+        text = ast.get_docstring(ast.parse(module)) or ""
+    except (SyntaxError, ValueError):
+        return False
+    return text.partition("\n")[0].endswith(" by Looplab.") and PROMISE in text
+
+
+def holds_schedule(module: str | bytes) -> bool:
+    """Whether generated code runs anything but functions as written. Earlier headers say "tuned" in either case."""
+
+    def has(node: ast.AST, word: str) -> bool:
+        return any(re.fullmatch(rf"{word}[_\d]*", name) for name in names_in(node))
+
+    calls = (node for node in ast.walk(ast.parse(module)) if isinstance(node, ast.Call))
+    return any(has(c.func, "from_python") or (has(c.func, "dispatching") and has(c, "scheduled")) for c in calls)
 
 
 def can_be_joined(module: str) -> bool:
