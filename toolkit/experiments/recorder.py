@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numba
 import numpy as np
 
 from toolkit.core.loop import Budget, Search
@@ -17,8 +18,10 @@ from toolkit.core.space import Config
 from toolkit.core.task import Task, Trial
 from toolkit.kernels import TEMPLATES
 from toolkit.kernels.generating import Generated
+from toolkit.loops.program import Uncompilable
 from toolkit.measuring.arguments import Snapshot
-from toolkit.measuring.live import KernelTask
+from toolkit.measuring.live import KernelTask, LiveTask
+from toolkit.measuring.region_task import RegionTask
 from toolkit.search.guided import Guided
 from toolkit.search.random import Random
 from toolkit.store.datasets import SUFFIX, folder, read_json, read_shard, write_shard
@@ -67,16 +70,27 @@ def template_task(about: dict[str, Any]) -> KernelTask:
     return task
 
 
-def recorded_task(about: Mapping[str, Any]) -> KernelTask:
-    """The task of a shard's template or generated program. Unlike `kernel.task`, this starts no workers."""
+def recorded_task(about: Mapping[str, Any]) -> LiveTask:
+    """The task of a shard's template or generated program. Unlike `kernel.task`, this starts no workers.
+
+    A generated program is under `njit` if numba takes it, and is otherwise plain.
+    """
     if "program" in about:
         program = Generated(**about["program"])
-        made, values = kernel(program.function, fastmath=program.fastmath), program.example()
+        made, values = (
+            kernel(numba.njit(program.function, error_model="numpy"), fastmath=program.fastmath),
+            program.example(),
+        )
     else:
         made = TEMPLATES[about["template"]]
         values = made.example(dtype=about["dtype"], **about["sizes"])
-    snapshot, shapes = Snapshot(values), [value.shape for value in values if isinstance(value, np.ndarray)]
-    return KernelTask(made, made.program(made.types_of(values), values), snapshot, shapes, 1)
+    if not made.hosted:
+        snapshot = Snapshot(values)
+        with contextlib.suppress(Uncompilable):
+            return KernelTask(made, made.program(made.types_of(values), values), snapshot, values, 1)
+        made = kernel(made.py_func, fastmath=made.targetoptions["fastmath"])
+    made.record(recording := made.new_recording(), values, {})
+    return RegionTask(made, recording, values, 1)
 
 
 class Everything:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import copy
 import numbers
 from collections.abc import Callable, Iterator, Sequence
@@ -12,23 +13,28 @@ import numba
 import numpy as np
 
 from toolkit.core.errors import LooplabError
-from toolkit.measuring.live import KernelTask
+from toolkit.loops.runtime.internals import infer_types
+from toolkit.measuring.live import LiveTask
 
 
-def rivals(task: KernelTask) -> dict[str, Callable[..., Any]]:
+def rivals(task: LiveTask) -> dict[str, Callable[..., Any]]:
     """The function as written: under numba if that takes it, and under NumPy unless Python would crawl in its loops.
 
-    The first is the one whose results a tuned kernel promises.
+    The first is the one whose results a tuned kernel promises, wherever that is among them.
     """
     kernel, found = task.kernel, {}
-    if not task.program.refused:
-        options = dict(kernel.targetoptions)
-        found["numba"] = numba.njit(kernel.py_func, **options)
+    in_loops = any(isinstance(node, ast.For | ast.While) for node in ast.walk(task.program.written))
+    options = dict(kernel.targetoptions)
+    with contextlib.suppress(Exception):  # numba may refuse a plain function
+        function = numba.njit(kernel.py_func, **options)
+        if kernel.hosted:
+            infer_types(kernel.py_func, [numba.typeof(value) for value in task.arguments()])
+        found["numba"] = function
         if not options.get("fastmath"):
             found["numba with fastmath"] = numba.njit(kernel.py_func, **options | {"fastmath": True})
-    if not found or not any(isinstance(node, ast.For | ast.While) for node in ast.walk(task.program.source.tree)):
-        found["NumPy"] = kernel.py_func
-    return found
+    if found and in_loops:
+        return found
+    return {"NumPy": kernel.py_func} | found if kernel.hosted else found | {"NumPy": kernel.py_func}
 
 
 def difference(function: Callable[..., Any], reference: Callable[..., Any], arguments: Sequence[Any]) -> float:

@@ -16,7 +16,7 @@ from toolkit.heuristic.actions import ACTIONS, NAMES
 from toolkit.heuristic.pipeline import Advisor, Choice, Unwanted, advised
 from toolkit.measuring.arguments import Arguments, Snapshot
 from toolkit.measuring.timing import Stopwatch, interleaved
-from toolkit.measuring.verify import Data, Verifier
+from toolkit.measuring.verify import Data, Verifier, numba_seeder
 
 ROUNDS, WINDOW = 6, 0.0005  # in each round, the fastest call in so many seconds counts
 
@@ -72,7 +72,9 @@ def code_of(function: Any) -> str:
 def checker(default: Any, arguments: Sequence[Any], fastmath: bool) -> Callable[[Any], bool]:
     """Tells whether a function has the default's results: the same bits, unless under fastmath."""
     copy = Arguments(Snapshot(arguments))
-    verifier = Verifier(copy, exact=not fastmath, terms=max((array.size for array in copy.arrays), default=1))
+    verifier = Verifier(
+        copy, exact=not fastmath, terms=max((array.size for array in copy.arrays), default=1), seed=numba_seeder()
+    )
     case = verifier.expect(default, Data())
     sensitivity = verifier.sensitivity(case, default)
     return lambda function: verifier.check(function, case, sensitivity)[0] != "wrong"

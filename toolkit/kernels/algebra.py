@@ -1,11 +1,13 @@
 """Templates from linear algebra."""
 
+import numba
 import numpy as np
 
 from toolkit.kernels.template import Array, template
 
 
 @template(lambda m=768, n=768, k=768: [(m, k), (k, n), (m, n)], np.matmul)
+@numba.njit(error_model="numpy")
 def matmul(a: Array, b: Array, out: Array) -> None:
     """out = a @ b"""
     for i in range(a.shape[0]):
@@ -16,6 +18,7 @@ def matmul(a: Array, b: Array, out: Array) -> None:
 
 
 @template(lambda batch=64, m=64, n=64, k=64: [(batch, m, k), (batch, k, n), (batch, m, n)], np.matmul)
+@numba.njit(error_model="numpy")
 def batched_matmul(a: Array, b: Array, out: Array) -> None:
     """out[p] = a[p] @ b[p]"""
     for p in range(a.shape[0]):
@@ -27,6 +30,7 @@ def batched_matmul(a: Array, b: Array, out: Array) -> None:
 
 
 @template(lambda m=1024, n=1024: [(m, n), (n,), (m,)], np.matmul)
+@numba.njit(error_model="numpy")
 def matvec(a: Array, x: Array, out: Array) -> None:
     """out = a @ x"""
     for i in range(a.shape[0]):
@@ -40,6 +44,7 @@ def _distances(x: Array, y: Array, out: Array) -> None:
 
 
 @template(lambda m=512, n=512, d=64: [(m, d), (n, d), (m, n)], _distances)
+@numba.njit(error_model="numpy")
 def distances(x: Array, y: Array, out: Array) -> None:
     """The squared distance from each row of x to each row of y."""
     for i in range(x.shape[0]):
@@ -51,6 +56,7 @@ def distances(x: Array, y: Array, out: Array) -> None:
 
 
 @template(lambda m=1000, n=1000: [(m, n), (n, m)], lambda a, out: np.copyto(out, a.T))
+@numba.njit(error_model="numpy")
 def transpose(a: Array, out: Array) -> None:
     """out = a.T"""
     for i in range(a.shape[0]):
@@ -63,6 +69,7 @@ def _three_mm(a: Array, b: Array, c: Array, d: Array, out: Array) -> None:
 
 
 @template(lambda n=200: [(n, n + 20), (n + 20, n + 10), (n + 10, n + 40), (n + 40, n + 30), (n, n + 30)], _three_mm)
+@numba.njit(error_model="numpy")
 def three_mm(a: Array, b: Array, c: Array, d: Array, out: Array) -> None:
     """Polybench's 3mm: out = (a @ b) @ (c @ d)"""
     left = np.zeros((a.shape[0], b.shape[1]), out.dtype)
@@ -88,6 +95,7 @@ def _syr2k(alpha: float, a: Array, b: Array, beta: float, c: Array) -> None:
 
 
 @template(lambda n=240, m=200: [1.5, (n, m), (n, m), 1.2, (n, n)], _syr2k)
+@numba.njit(error_model="numpy")
 def syr2k(alpha: float, a: Array, b: Array, beta: float, c: Array) -> None:
     """Polybench's syr2k: the lower triangle of c becomes alpha (a @ b.T + b @ a.T) + beta c."""
     for i in range(c.shape[0]):

@@ -1,5 +1,6 @@
 """Templates from neural networks: layers and reductions."""
 
+import numba
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -19,6 +20,7 @@ def _convolution(image: Array, weights: Array, out: Array) -> None:
     ],
     _convolution,
 )
+@numba.njit(error_model="numpy")
 def convolution(image: Array, weights: Array, out: Array) -> None:
     """A convolution layer on an image that is already padded."""
     for n in range(out.shape[0]):
@@ -45,6 +47,7 @@ def _depthwise(image: Array, weights: Array, out: Array) -> None:
     ],
     _depthwise,
 )
+@numba.njit(error_model="numpy")
 def depthwise(image: Array, weights: Array, out: Array) -> None:
     """A depthwise convolution: each channel has a filter of its own."""
     for c in range(out.shape[0]):
@@ -58,6 +61,7 @@ def depthwise(image: Array, weights: Array, out: Array) -> None:
 
 
 @template(lambda m=1000, n=500: [(m, n), (m,)], lambda a, out: a.sum(axis=1, out=out))
+@numba.njit(error_model="numpy")
 def row_sums(a: Array, out: Array) -> None:
     """out = a.sum(axis=1)"""
     for i in range(a.shape[0]):
@@ -68,6 +72,7 @@ def row_sums(a: Array, out: Array) -> None:
 
 
 @template(lambda m=1000, n=500: [(m, n), (n,)], lambda a, out: a.sum(axis=0, out=out))
+@numba.njit(error_model="numpy")
 def column_sums(a: Array, out: Array) -> None:
     """out = a.sum(axis=0)"""
     for j in range(a.shape[1]):
@@ -83,6 +88,7 @@ def _softmax(a: Array, out: Array) -> None:
 
 
 @template(lambda m=256, n=1000: [(m, n), (m, n)], _softmax)
+@numba.njit(error_model="numpy")
 def softmax(a: Array, out: Array) -> None:
     """The softmax of each row."""
     for i in range(a.shape[0]):

@@ -1,5 +1,6 @@
 """Templates from physics: stencils and particles."""
 
+import numba
 import numpy as np
 
 from toolkit.kernels.template import Array, template
@@ -12,6 +13,7 @@ def _jacobi_2d(u: Array, out: Array) -> None:
 
 
 @template(lambda m=500, n=500: [(m, n), (m, n)], _jacobi_2d)
+@numba.njit(error_model="numpy")
 def jacobi_2d(u: Array, out: Array) -> None:
     """One Jacobi sweep: each inner cell becomes the mean of itself and its four neighbours."""
     for i in range(1, u.shape[0] - 1):
@@ -27,6 +29,7 @@ def _heat_3d(steps: int, u: Array, v: Array) -> None:
 
 
 @template(lambda n=40, steps=10: [steps, (n, n, n), (n, n, n)], _heat_3d)
+@numba.njit(error_model="numpy")
 def heat_3d(steps: int, u: Array, v: Array) -> None:
     """Polybench's heat-3d: explicit steps of the heat equation, from u to v and back."""
     for _ in range(2 * steps):
@@ -45,6 +48,7 @@ def _nbody(position: Array, mass: Array, out: Array) -> None:
 
 
 @template(lambda n=1000: [(n, 3), (n,), (n, 3)], _nbody)
+@numba.njit(error_model="numpy")
 def nbody(position: Array, mass: Array, out: Array) -> None:
     """The softened gravitational acceleration of each body."""
     for i in range(len(mass)):

@@ -7,7 +7,7 @@ from toolkit.kernels.template import Array, template
 QUARTER, SMALL = np.float32(0.25), np.float32(1e-5)
 
 
-@template(lambda m=700, n=900: [(m + 2, n + 2), (m, n)], in_numpy=True)
+@template(lambda m=700, n=900: [(m + 2, n + 2), (m, n)])
 def blur(image: Array, out: Array) -> None:
     """An unsharp mask: blur along the rows, then down the columns, and add what the blur took away."""
     across = QUARTER * (image[:, :-2] + image[:, 1:-1] + image[:, 1:-1] + image[:, 2:])
@@ -15,14 +15,14 @@ def blur(image: Array, out: Array) -> None:
     out[:] = image[1:-1, 1:-1] + (image[1:-1, 1:-1] - soft)
 
 
-@template(lambda m=1000, n=384: [(m, n), (n,), (n,), (m, n)], in_numpy=True)
+@template(lambda m=1000, n=384: [(m, n), (n,), (n,), (m, n)])
 def layer_norm(x: Array, gain: Array, bias: Array, out: Array) -> None:
     """Each row is brought to a mean of zero and a variance of one, then scaled and shifted."""
     centred = x - x.mean(axis=1, keepdims=True)
     out[:] = centred / np.sqrt((centred**2).mean(axis=1, keepdims=True) + SMALL) * gain + bias
 
 
-@template(lambda heads=4, n=192, d=48: [(heads, n, d)] * 4, in_numpy=True)
+@template(lambda heads=4, n=192, d=48: [(heads, n, d)] * 4)
 def attention(queries: Array, keys: Array, values: Array, out: Array) -> None:
     """Each query takes a mean of the values, weighted by the softmax of its products with the keys."""
     scores = queries @ keys.transpose(0, 2, 1) / queries.shape[2] ** 0.5
@@ -30,7 +30,7 @@ def attention(queries: Array, keys: Array, values: Array, out: Array) -> None:
     out[:] = weights @ values / weights.sum(axis=2, keepdims=True)
 
 
-@template(lambda m=500, n=500, steps=10: [steps, (m + 2, n + 2), (m + 2, n + 2)], in_numpy=True)
+@template(lambda m=500, n=500, steps=10: [steps, (m + 2, n + 2), (m + 2, n + 2)])
 def diffusion(steps: int, u: Array, v: Array) -> None:
     """Steps of diffusion on a grid, from u to v and back."""
     for _ in range(2 * steps):

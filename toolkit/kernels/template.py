@@ -10,18 +10,19 @@ from typing import Any
 import numpy as np
 
 from toolkit.core.errors import LooplabError
-from toolkit.tuning.kernel import Kernel
+from toolkit.tuning.numba_kernel import NumbaKernel
+from toolkit.tuning.python_kernel import PythonKernel
 
 Array = np.ndarray[Any, Any]
 
 
-class Template(Kernel):
+class Template:
     """`sizes` holds the default sizes. `numpy`, if not None, does the same work on the same arguments with NumPy."""
 
-    def __init__(self, function: Any, shapes: Callable[..., list[Any]], numpy: Callable[..., Any] | None) -> None:
-        super().__init__(function, False, {}, None, {})
-        self._shapes, self.numpy = shapes, numpy
-        self.sizes = {name: parameter.default for name, parameter in inspect.signature(shapes).parameters.items()}
+    py_func: Any
+    numpy: Callable[..., Any] | None
+    sizes: dict[str, int]
+    _shapes: Callable[..., list[Any]]
 
     def example(self, *, dtype: Any = np.float32, seed: int = 0, **sizes: int) -> tuple[Any, ...]:
         """Random arguments of these sizes; sizes that would not fit in memory are refused before any is made."""
@@ -47,8 +48,22 @@ class Template(Kernel):
         )
 
 
-def template(
-    shapes: Callable[..., list[Any]], numpy: Callable[..., Any] | None = None, in_numpy: bool = False
-) -> Callable[[Any], Template]:
+class LoopTemplate(Template, NumbaKernel):
+    """One that is written in loops, under `njit`."""
+
+
+class ArrayTemplate(Template, PythonKernel):
+    """One that is written in plain NumPy, and so is its own `numpy`."""
+
+
+def template(shapes: Callable[..., list[Any]], numpy: Callable[..., Any] | None = None) -> Callable[[Any], Any]:
     """`shapes(**sizes)` gives a tuple for each array argument, and the value of each scalar."""
-    return lambda function: Template(function, shapes, function if in_numpy else numpy)
+
+    def decorate(function: Any) -> Template:
+        in_loops = hasattr(function, "py_func")
+        made = (LoopTemplate if in_loops else ArrayTemplate)(function, False, {}, None, {})
+        made._shapes, made.numpy = shapes, numpy if in_loops else numpy or function
+        made.sizes = {name: parameter.default for name, parameter in inspect.signature(shapes).parameters.items()}
+        return made
+
+    return decorate

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 
 from toolkit.loops.analysis import legality
-from toolkit.loops.program import Program
+from toolkit.loops.program import Forms
 from toolkit.loops.reading.inference import local_names
 from toolkit.loops.rewrites.nests import Nest
 from toolkit.loops.rewrites.passes import FORMS
@@ -31,15 +31,11 @@ TOTALS = {"min": "minimum", "max": "maximum", "or": "logical or", "and": "logica
 NAMED_LINES = re.compile(r"\blines? (\d+(?:(?:, | and )\d+)*)")
 
 
-def explain(program: Program) -> str:
-    own = local_names(program.source.tree)
-    lines = with_refusals(program, [note for site in program.sites for note in about_site(site, own)])
-    if program.refused:
-        lines.insert(
-            0,
-            "numba refuses this function, so its results are NumPy's, and Python runs what is not scheduled. "
-            + program.refused,
-        )
+def explain(program: Forms) -> str:
+    own = local_names(program.written)
+    lines = with_refusals(
+        program, [*program.notes, *(note for site in program.sites for note in about_site(site, own))]
+    )
     if len(program.forms) > 1:
         lines.append("The search also chooses a form for the program, by the knob `form`:")
         lines += [f"  {form.name}: {form.description}" for form in FORMS if form.name in program.forms]
@@ -48,26 +44,26 @@ def explain(program: Program) -> str:
     return "\n".join(lines)
 
 
-def fusion(program: Program) -> str:
+def fusion(program: Forms) -> str:
     """What was fused, which temporaries are left, and what is not scheduled. Empty if there is nothing to say."""
-    arrays, own = [site for site in program.sites if site.whole_arrays], local_names(program.source.tree)
+    arrays, own = [site for site in program.sites if site.whole_arrays], local_names(program.written)
     lines = with_refusals(program, [note for site in arrays for note in about_fusion(site, own)])
     if arrays and not any(site.arrays.keys() - returned_by(site) for site in arrays):
         lines.append("The scheduled code stores no whole temporary.")
     if not program.summaries:
         why = "" if lines else " It has no loop and no array arithmetic whose steps could be rearranged."
-        lines.insert(0, f"Nothing in {program.source.name} could be scheduled.{why}")
+        lines.insert(0, f"Nothing in {program.written.name} could be scheduled.{why}")
     return "\n".join(lines)
 
 
-def rate_unit(program: Program) -> str:
+def rate_unit(program: Forms) -> str:
     """The unit of billions of its operations a second, which are FLOPs only if some are on floats."""
     parts = (part for site in program.sites for nest in site.nests for part in expressions(nest.body))
     floats = (p for p in parts if isinstance(p, Op) and any(o.kind.startswith("float") for o in p.operands))
     return "GFLOP/s" if any(floats) else "GOP/s"
 
 
-def with_refusals(program: Program, notes: list[Note]) -> list[str]:
+def with_refusals(program: Forms, notes: list[Note]) -> list[str]:
     refusals = [note for node, refusal in program.refusals.items() for note in about_refusal(program, node, refusal)]
     return [quoting(program, *note) for note in sorted(dict.fromkeys(notes + refusals), key=lambda note: note[0])]
 
@@ -76,9 +72,9 @@ def returned_by(site: Site) -> set[str]:
     return {name for result in site.results.values() for name in result.needs}
 
 
-def quoting(program: Program, line: int, text: str) -> str:
+def quoting(program: Forms, line: int, text: str) -> str:
     """A note with every line that it speaks of, since a notebook shows no line numbers."""
-    source = program.source.lines
+    source = program.lines
     named = [int(number) for numbers in NAMED_LINES.findall(text) for number in re.findall(r"\d+", numbers)]
     others = [f"    line {n} is `{source[n]}`" for n in dict.fromkeys(named) if n != line and n in source]
     return "\n".join([f"Line {line}, `{source.get(line, '')}`: {text}", *others])
@@ -89,17 +85,17 @@ def listed(words: Iterable[object]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def about_refusal(program: Program, node: ast.stmt, refusal: Refusal) -> Iterator[Note]:
+def about_refusal(program: Forms, node: ast.stmt, refusal: Refusal) -> Iterator[Note]:
     within = set(ast.walk(node))
     if isinstance(node, ast.For | ast.While):
         if not any(node in ast.walk(outer) for site in program.sites for outer in site.nodes):
-            inner = any(site.nodes[0] in within for site in program.sites)
+            inner = any(node.lineno <= site.line <= (node.end_lineno or 0) for site in program.sites)
             outcome = f"The loop on line {node.lineno} keeps its order" + "; loops inside it are scheduled" * inner
             yield refusal.line, f"{refusal.reason}. {outcome}."
     elif any(isinstance(part, ast.Call | ast.BinOp) for part in within) and not any(
         node in ast.walk(loop) for loop in program.hinted_loops
     ):
-        yield refusal.line, f"{refusal.reason}, so that is left to {'NumPy' if program.refused else 'numba'}."
+        yield refusal.line, f"{refusal.reason}, so that is left to {program.host}."
 
 
 def about_site(site: Site, own: Collection[str]) -> Iterator[Note]:
@@ -113,7 +109,7 @@ def about_site(site: Site, own: Collection[str]) -> Iterator[Note]:
             site.line,
             "each step needs its neighbours' results, so the steps run along diagonals, which are independent.",
         )
-    elif site.counters:
+    elif site.counters and site.nests:
         yield site.line, "the nests take turns, a few rows at a time, so that those rows stay in the cache."
     for name, array in declared(site.stages[0][1]).items():
         if site.named.get(name) in site.inputs:

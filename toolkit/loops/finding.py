@@ -12,15 +12,15 @@ import numba
 
 from toolkit.loops.analysis.guards import fault, fitting
 from toolkit.loops.reading.building import Rules
-from toolkit.loops.reading.dynamic import Widened, is_pythons, observed_type
+from toolkit.loops.reading.dynamic import Widened
 from toolkit.loops.reading.inference import bound_names, key_of
 from toolkit.loops.reading.liveness import read_in
 from toolkit.loops.reading.observe import ObservedSizes, Visits, sizes_in
 from toolkit.loops.reading.reader import Reader, Unread
 from toolkit.loops.reading.scopes import Function
 from toolkit.loops.rewrites import sweeping
-from toolkit.loops.rewrites.exactness import exact_names
-from toolkit.loops.rewrites.passes import Form, Lowering, worth_transposing
+from toolkit.loops.rewrites.exactness import exact_names, inexact
+from toolkit.loops.rewrites.passes import FORMS, Form, Lowering, worth_transposing
 from toolkit.loops.rewrites.scratch import scratch_names, with_own_copies
 from toolkit.loops.sites import Site
 from toolkit.loops.tree import Affine, Body, Names, Refusal, assigned, written
@@ -55,6 +55,9 @@ class Finder:
     names: Names
     numba: str
     exact: set[str] = dataclasses.field(default_factory=set)  # the user's names whose floats decide an integer
+    scratch: Sequence[str] | None = (
+        None  # the arrays that only its loop reads, where the tree is not the whole function
+    )
 
     def __post_init__(self) -> None:
         self.readings: dict[Any, tuple[Reader, Body] | Refusal] = {}
@@ -63,6 +66,7 @@ class Finder:
             n for loop in ast.walk(self.tree) if isinstance(loop, ast.For) for n in bound_names(loop.target)
         }
         self.own_loops |= {f"{name}_index" for name in self.own_loops}
+        self.form = FORMS[0]
 
     def find(self, form: Form) -> tuple[list[Site], dict[ast.stmt, Refusal]]:
         """The sites, and why other statements are left as written."""
@@ -198,10 +202,12 @@ class Finder:
             around.repeats and not around.parallel,
         )
         site.parallel, site.sights, site.named = around.parallel, reader.sights, reader.named
+        site.entry = reader.visits.variables[-1] if reader.visits.variables else {}
+        site.own_loops, site.narrowed = reader.own_loops, reader.narrowed
         site.faults = [fault(site, run) for run in runs]
         if site.faults and all(site.faults) and not site.loop:
             raise Refusal(site.line, site.faults[0])
-        if self.form.strips:
+        if self.form.strips and not site.exits:
             sweeping.strips(site, {name for result in site.results.values() for name in result.needs}, names)
         site.names = names
         return site
@@ -216,7 +222,8 @@ class Finder:
         around = [node for node in ast.walk(self.tree) if isinstance(node, ast.For | ast.While) and node is not loop]
         around = [node for node in around if loop in ast.walk(node)]
         shown = {name for result in reader.results.values() for name in result.needs}
-        for array in (name for name in scratch_names(self.tree, loop) if name in reader.inputs.keys() - shown):
+        scratch = scratch_names(self.tree, loop) if self.scratch is None else self.scratch
+        for array in (name for name in scratch if name in reader.inputs.keys() - shown):
             if found := with_own_copies(body, array, reader, names):
                 # A later run that falls back might read what this one should have left, if their sizes differ.
                 changing = {name for node in around if array not in bound_names(node) for name in bound_names(node)}
@@ -227,9 +234,12 @@ class Finder:
         return body, margins
 
     def exact_in(self, reader: Reader, body: Body) -> set[str]:
-        if not self.rules.flags or self.rules.numpy:
+        if self.rules.numpy:
+            self.refuse_inexact(reader, body)
+        if not self.rules.flags:
             return set()
-        live = {name for result in reader.results.values() for name in result.needs} | {reader.failed.name}
+        live = {name for result in reader.results.values() for name in result.needs}
+        live |= set() if reader.hosted else {reader.failed.name}
         found: set[str] = set()
         while True:
             wanted = {need for name in self.exact & reader.results.keys() for need in reader.results[name].needs}
@@ -237,6 +247,12 @@ class Finder:
                 return found | {""}
             found = more
             self.exact |= found & reader.inputs.keys()
+
+    def refuse_inexact(self, reader: Reader, body: Body) -> None:
+        """NumPy has its own order for sums, and its own elementary functions. Only it can give their last bits."""
+        wanted = {need for name in self.exact & reader.results.keys() for need in reader.results[name].needs}
+        if statement := inexact(body, wanted | (self.exact & written(body)), reader.pairwise, reader.approximated):
+            raise Refusal(statement.line, "these floats become integers, so they must be NumPy's own to the last bit")
 
     def time_loop(self, node: ast.For, around: Around) -> Site | None:
         """A loop that only counts, with its body read once, or twice to see through `u, v = v, u`."""
@@ -247,8 +263,6 @@ class Finder:
             or not plain
             or set(bound_names(node.target)) & (read_in(node) | self.function.liveness.after[node])
         ):
-            return None
-        if self.rules.numpy and not self.keeps_types(node):
             return None
         for times in (1, 2):
             try:
@@ -271,12 +285,3 @@ class Finder:
                     vars(last).update(iter=ast.parse(f"range({total} % 2)", mode="eval").body, key=0)
                 return site
         return None
-
-    def keeps_types(self, loop: ast.For) -> bool:
-        """Whether a loop's body was read with the types at the loop's start, which are those that a call tests."""
-        visits = [self.visits.get(key_of(node), Visits()).variables for node in (loop, loop.body[0])]
-        names = self.function.liveness.at[loop] & read_in(loop)
-        found = [
-            {n: (observed_type(v), is_pythons(v)) for n, v in own[-1].items() if n in names} for own in visits if own
-        ]
-        return len(found) == 2 and found[0] == found[1]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from toolkit.loops.reading.liveness import read_in
 from toolkit.loops.reading.observe import ObservedSizes
 from toolkit.loops.reading.reader import Result
 from toolkit.loops.rewrites.nests import Nest
@@ -22,11 +23,14 @@ from toolkit.loops.tree import (
     Names,
     accesses,
     declared,
+    may_exit,
     mentioned,
     nested,
     subexpressions,
     walk,
 )
+
+SAMPLED_SHARE = 32
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class Step:
     what: Nest | Local | str
     depth: int = 0
     times: float = 1
+    brief: bool = False  # whether it opens or serves a loop whose steps are too brief for Python to run
 
 
 @dataclass
@@ -62,6 +67,11 @@ class Site:
     parallel: bool = False  # whether a `prange` is around it
     leftover: list[ast.stmt] = field(default_factory=list)  # what runs as written after the steps
     specialises: bool = True
+    entry: dict[str, Any] = field(default_factory=dict)  # the variables before it, on one of its runs
+    own_loops: set[str] = field(default_factory=set)  # those that stand for a loop of the user's
+    narrowed: dict[str, str] = field(
+        default_factory=dict
+    )  # the Python integers that become narrow ones, with their kinds
     sights: dict[str, Any] = field(default_factory=dict)  # how each input follows from observed variables
     named: dict[str, str] = field(default_factory=dict)  # the user's name for each array that has one
     names: Names = field(default_factory=lambda: Names(()))  # those that its steps have taken
@@ -73,6 +83,16 @@ class Site:
     @property
     def body(self) -> Body:
         return self.stages[-1][1]
+
+    @property
+    def needs(self) -> set[str]:
+        """The variables that its inputs come from."""
+        return {*self.inputs, *(name for text in self.prelude.values() for name in read_in(ast.parse(text)))}
+
+    @property
+    def exits(self) -> bool:
+        """Whether its code may end early, and leave the statements to Python."""
+        return may_exit(self.body)
 
     def shown(self, array: str) -> str:
         return self.named.get(array, "array")
@@ -98,6 +118,18 @@ class Site:
         )
         return first[0] if plain and isinstance(first[0], Loop) and self.pieces == self.nests else None
 
+    @property
+    def sample(self) -> int:
+        """How many steps of its loop a reference runs as written, if all would take too long; zero if none can."""
+        if not (loop := self.loop):
+            return 0
+        length, source = (loop.stop - loop.start).given(self.fixed), getattr(self.nodes[0], "iter", None)
+        plain = isinstance(source, ast.Call) and len(source.args) < 3 and "range" in ast.unparse(source.func)
+        outermost = all(nest.band and not nest.merged and nest.band[0].var == loop.var for nest in self.nests)
+        masked = any(access.cell.masked for nest in self.nests for access in nest.accesses)
+        possible = plain and outermost and not masked and not length.terms and length.offset >= 4
+        return max(length.offset // SAMPLED_SHARE, 1) if possible else 0
+
     @cached_property
     def types(self) -> dict[str, str]:
         """The type of everything that a step may take."""
@@ -111,6 +143,7 @@ class Site:
         for earlier in self.pieces[: [piece is nest for piece in self.pieces].index(True)]:
             known |= earlier.result_kinds
         names = mentioned(nested(nest.band, nest.body)) | {n for test in [nest.within] if test for n in names_in(test)}
+        names |= set((nest.limits or {}).values())
         return {name: kind for name, kind in known.items() if name in {own.partition(".")[0] for own in names}}
 
     def sizes(self, given: dict[str, int]) -> dict[str, int]:

@@ -463,6 +463,15 @@ def extremes_over(index: Affine, spans: Spans) -> tuple[Affine, Affine]:
     return low, high
 
 
+def is_exit(statement: Statement) -> bool:
+    """Whether it ends the compiled code where a test holds, so that Python can run the statements instead."""
+    return isinstance(statement, Assign) and isinstance(statement.value, Op) and statement.value.op == "exits"
+
+
+def may_exit(body: Body) -> bool:
+    return any(is_exit(statement) for statement, _ in walk(body))
+
+
 def cast(expr: Expr, kind: str) -> Expr:
     return expr if expr.kind == kind else Op(kind, "cast", (expr,))
 

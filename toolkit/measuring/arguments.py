@@ -5,7 +5,9 @@ from __future__ import annotations
 import ctypes
 import io
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import threading
+import types
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import cloudpickle
@@ -18,20 +20,38 @@ from toolkit.measuring.containers import reduced
 PAGE = 4096
 CANARY = 0xA5  # fills a page on either side of each copy
 PIECE = 65521  # cells handled at once, which bounds temporaries; a prime, so a repeated pattern lines up with no axis
+UNCOPIED = (
+    type, types.FunctionType, types.ModuleType, types.GeneratorType, io.IOBase, type(threading.Lock()),
+    type(threading.RLock()),
+)  # fmt: skip
 
 
 class Snapshot:
-    """Arguments frozen as bytes. Arrays that share memory share one of the `blocks`."""
+    """Arguments frozen as bytes. Arrays that share memory share one of the `blocks`.
 
-    def __init__(self, arguments: Sequence[Any]) -> None:
+    A `local` one stays in this process. It holds functions, classes, files and the like as they are, in `shared`.
+    """
+
+    def __init__(self, arguments: Sequence[Any], local: bool = False) -> None:
         arrays: list[np.ndarray] = []
+        places: dict[int, int] = {}
+        self.shared = shared = list[Any]()
 
         class Pickler(cloudpickle.Pickler):
             def persistent_id(self, value: Any) -> int | None:
-                if not isinstance(value, np.ndarray) or value.dtype.hasobject:
+                if local and isinstance(value, UNCOPIED):
+                    shared.append(value)
+                    return -len(shared)
+                if (
+                    not isinstance(value, np.ndarray)
+                    or value.dtype.hasobject
+                    or (local and type(value) is not np.ndarray)
+                ):
                     return None
-                arrays.append(value)
-                return len(arrays) - 1
+                if id(value) not in places:
+                    places[id(value)] = len(arrays)
+                    arrays.append(value)
+                return places[id(value)]
 
             def reducer_override(self, value: Any) -> Any:
                 return reduced(value) or super().reducer_override(value)
@@ -40,9 +60,7 @@ class Snapshot:
         try:
             Pickler(stream).dump(tuple(arguments))
         except Exception as error:
-            raise LooplabError(
-                f"An argument cannot be copied to a worker ({error}). Pass arrays and numbers."
-            ) from None
+            raise LooplabError(f"An argument cannot be copied ({error}). Pass arrays and numbers.") from None
         self.skeleton = stream.getvalue()
         spans: list[list[int]] = []
         for low, high in sorted(byte_bounds(array) for array in arrays if array.size):
@@ -85,11 +103,11 @@ class Arguments:
 
     def rebuilt(self) -> tuple[Any, ...]:
         """New containers around the arrays as they are now."""
-        arrays = self.arrays
+        arrays, shared = self.arrays, self.snapshot.shared
 
         class Unpickler(pickle.Unpickler):
-            def persistent_load(self, number: int) -> np.ndarray:
-                return arrays[number]
+            def persistent_load(self, number: int) -> Any:
+                return arrays[number] if number >= 0 else shared[-number - 1]
 
         return Unpickler(io.BytesIO(self.snapshot.skeleton)).load()
 
@@ -140,6 +158,12 @@ class Arguments:
             return type(value)(change(value)) if isinstance(value, float | complex | np.inexact) else value
 
         self.values = varied(self.values)
+
+
+def copied_call(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    """Copies of a call's arguments, which share memory and objects as the originals do."""
+    first, second = Arguments(Snapshot([tuple(arguments), dict(keywords)], local=True)).values
+    return first, second
 
 
 def is_plain(value: Any) -> bool:

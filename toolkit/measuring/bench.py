@@ -14,16 +14,9 @@ import numba
 from toolkit.loops.loading import HELD, CompiledNest, compiled, fill, shares_of
 from toolkit.loops.reading.inference import short_error
 from toolkit.measuring.arguments import Arguments
-from toolkit.measuring.messages import Build, Outcome, Reference, Setup
-from toolkit.measuring.timing import BURST, Stopwatch, interleaved
-from toolkit.measuring.verify import Case, Data, Sensitivity, Verifier
-
-FINAL_ROUNDS = 9
-WAIT, LONG_WAIT = 0.03, 0.3  # for an undisturbed core: of a candidate within twice the best, and of any in a recording
-HOPELESS, BRIEF = 4, 0.004  # over so many times the best, and over so many seconds, one call is enough
-LONG_CALL = 0.25  # seconds; the call that verifies a slower candidate times it well enough
-
-Lesson = tuple[Reference, Data, Case | list[Sensitivity]]
+from toolkit.measuring.messages import Build, Lesson, Outcome, Reference, Setup
+from toolkit.measuring.timing import BRIEF, FINAL_ROUNDS, HOPELESS, LONG_CALL, WAIT, Stopwatch, interleaved, patience
+from toolkit.measuring.verify import Case, Data, Sensitivity, Verifier, numba_seeder
 
 
 class Bench:
@@ -33,12 +26,13 @@ class Bench:
         HELD.update(pickle.loads(setup.held))
         self.setup, self.arguments = setup, Arguments(setup.snapshot)
         self.functions: dict[tuple[str, str | None], Any] = {}
-        self.called: set[Any] = set()
         self.nests: dict[tuple[str, tuple[str, ...]], CompiledNest] = {}
         self.cases: dict[Reference, dict[Data, Case]] = {}
         self.sensitivities: dict[tuple[Reference, Data], list[Sensitivity]] = {}
         self.stopwatch = Stopwatch(self.arguments)
-        self.verifier = Verifier(self.arguments, exact=setup.exact, terms=setup.terms, fastmath=setup.fastmath)
+        self.verifier = Verifier(
+            self.arguments, exact=setup.exact, terms=setup.terms, fastmath=setup.fastmath, seed=numba_seeder()
+        )
         if setup.parallel or setup.threads > 1:
             numba.set_num_threads(setup.threads)
 
@@ -54,16 +48,6 @@ class Bench:
             self.functions[key] = compiled(build.module, self.setup.name, self.arguments.given, build.file)
         fill(nests)
         return self.functions[key]
-
-    def warm(self, build: Build) -> Any:
-        """`ready` for timing. A function that Python runs compiles its scheduled lines during its first call."""
-        function, plain = self.ready(build), (self.setup.written, self.setup.reference.module)
-        if not (numba.extending.is_jitted(function) or build.module in plain or function in self.called):
-            self.called.add(function)
-            self.arguments.restore()
-            function(*self.arguments.values)
-            self.arguments.restore()
-        return function
 
     def build(self, build: Build) -> Outcome:
         """Its seconds are those spent on the nests."""
@@ -109,7 +93,7 @@ class Bench:
 
         Where results differ on data whose sensitivity is not known yet, the answer is that data.
         """
-        function, reference = self.warm(build), build.reference or self.setup.reference
+        function, reference = self.ready(build), build.reference or self.setup.reference
         times, outcome, hopeless = list[float](), Outcome("ok"), max(HOPELESS * best, BRIEF)
         for data, case in self.cases[reference].items():
             known = self.sensitivities.get((reference, data))
@@ -129,7 +113,7 @@ class Bench:
                 break
         first = times[0]
         if not build.reference and first <= hopeless and (first < LONG_CALL or self.setup.thorough):
-            wait = LONG_WAIT if self.setup.thorough else WAIT * (first < 2 * best + BURST)
+            wait = patience(first, best, self.setup.thorough)
             first = min(first, self.steady(function, wait, calls=1 + (first < 1.5 * best)))
         if build.nests and not build.reference and first < LONG_CALL:
             calls = [self.shares(function, len(build.nests)) for _ in range(1 + 2 * (first < BRIEF))]
@@ -148,12 +132,12 @@ class Bench:
 
     def once(self, build: Build) -> float:
         self.arguments.restore()
-        return self.stopwatch.fastest(self.warm(build))
+        return self.stopwatch.fastest(self.ready(build))
 
     def race(self, builds: Sequence[Build], seconds: float) -> list[float]:
         """Each build's median over interleaved rounds, for about so many seconds."""
         for build in builds:
-            self.warm(build)
+            self.ready(build)
         wait = min(WAIT / 2, seconds / FINAL_ROUNDS / len(builds))
         times = interleaved(builds, lambda build: self.steady(self.ready(build), wait), FINAL_ROUNDS, seconds)
         return list(map(statistics.median, times))

@@ -4,23 +4,32 @@ from __future__ import annotations
 
 import functools
 import pickle
+import sys
 from typing import Any
 
 import cloudpickle
-import numba
 import numpy as np
+
+
+def numba_typed(name: str) -> tuple[type, ...]:
+    """numba's class of this name, if that is loaded. A worker that measures regions never imports numba."""
+    return (getattr(sys.modules["numba"].typed, name),) if "numba" in sys.modules else ()
 
 
 def fields_of(value: Any) -> dict[str, Any] | None:
     """The fields of a jitclass instance; None for anything else."""
-    kind = getattr(value, "_numba_type_", None) if type(value).__module__.startswith("numba.experimental") else None
-    if not isinstance(kind, numba.types.ClassInstanceType):
+    kind: Any = (
+        getattr(value, "_numba_type_", None) if type(value).__module__.startswith("numba.experimental") else None
+    )
+    if not hasattr(kind, "struct"):
         return None
     return {name: getattr(value, name) for name in kind.struct}
 
 
 def reduced(value: Any) -> tuple[Any, ...] | None:
     """How pickle can rebuild a container from its contents; None for anything else."""
+    import numba
+
     if isinstance(value, numba.typed.List):
         kind = numba.typeof(value).item_type
         numbers = isinstance(kind, numba.types.Number)  # as an array they are copied at once, and can be varied
@@ -38,6 +47,8 @@ def reduced(value: Any) -> tuple[Any, ...] | None:
 
 
 def typed_list(kind: Any, items: Any) -> Any:
+    import numba
+
     made = numba.typed.List.empty_list(kind)
     if isinstance(items, np.ndarray):
         made.extend(items)
@@ -48,6 +59,8 @@ def typed_list(kind: Any, items: Any) -> Any:
 
 
 def typed_dict(key_type: Any, value_type: Any, items: list[tuple[Any, Any]]) -> Any:
+    import numba
+
     made = numba.typed.Dict.empty(key_type, value_type)
     made.update(items)
     return made
@@ -68,6 +81,8 @@ _classes: dict[Any, Any] = {}  # by the type of their instances
 @functools.cache
 def instance_type(identity: str, name: str, fields: tuple[tuple[str, Any], ...], members: bytes) -> Any:
     """The type of a twin of the class, whose constructor takes the fields: the user's may take anything."""
+    import numba
+
     names, scope = [field for field, _ in fields], dict[str, Any]()
     body = "".join(f"    self.{field} = field_{n}\n" for n, field in enumerate(names)) or "    pass"
     exec(f"def __init__(self, {', '.join(f'field_{n}' for n in range(len(names)))}):\n{body}", scope)

@@ -19,6 +19,7 @@ class Deadline:
     end: float = math.inf
     seconds: float = math.inf
     waits: bool = False  # whether the function as written may use up its whole wait
+    recompiles: bool = True  # whether the finals compile the winner again, in its finished form
     driver: float = 0.0  # to compile the function around the nests
     nests: float = math.inf  # to compile the best schedule so far; until there is one, the search is never overdue
     trial: float = 0.0  # to verify and time it
@@ -47,7 +48,8 @@ class Deadline:
     @property
     def finals(self) -> float:
         # The finished module holds each nest for any sizes too, which is far more code, and numba optimises it again.
-        return 1.5 * self.driver + 7 * self.nests + 3 * self.trial + self.race + self.wait * self.waits
+        compiling = 1.5 * self.driver + 7 * self.nests if self.recompiles else self.race
+        return compiling + 3 * self.trial + self.race + self.wait * self.waits
 
     def note_best(self, nests: float, call: float) -> None:
         """Take in the seconds to compile the nests of a new best schedule, and to call it."""

@@ -6,13 +6,16 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from toolkit.core.space import Config
 from toolkit.core.task import Trial
-from toolkit.measuring.live import KernelTask
 from toolkit.measuring.measurer import Form, KernelMeasurer
 from toolkit.measuring.messages import Build
 from toolkit.measuring.pool import START_SECONDS
+
+if TYPE_CHECKING:
+    from toolkit.measuring.live import KernelTask
 
 FINALISTS, CLOSE = 5, 1.15
 MARGIN = 0.98  # a schedule must beat the function as written by this much to replace it
@@ -28,29 +31,38 @@ class Verdict:
 
     config: Config
     seconds: float
-    module: str
+    module: str | None
     written_seconds: float | None = None
     at_least: bool = False
     reason: str = ""
     by_numpy: bool = False  # whether `written_seconds` are those of plain Python
+    wins: tuple[bool, ...] = ()  # for each region of a plain function, whether it beat its statements
 
 
-def finals(measurer: KernelMeasurer, trials: Sequence[Trial], keep: Callable[[str], str | None]) -> Verdict:
-    """`keep` writes a module to the file that its code is cached beside."""
+def finalists(measurer: KernelMeasurer, trials: Sequence[Trial]) -> list[tuple[float, Config]] | Verdict:
+    """The fastest configurations with their second timings, the best first; or else why the function stays as written."""
     task, pool, deadline = measurer.task, measurer.pool, measurer.pool.deadline
     ranked = sorted((trial for trial in trials if trial.ok), key=lambda trial: trial.seconds)
     close = [trial.config for trial in ranked[:FINALISTS] if trial.seconds <= CLOSE * ranked[0].seconds]
     configs = [close[number] for number in pool.begin_finals([task.build(config) for config in close])]
-    best, module = ranked[0].seconds, pool.setup.written
+    best = ranked[0].seconds
     patience = START_SECONDS + 10 * FINALISTS * best
 
     times = [best] if best > deadline.race and len(configs) == 1 else None
     times = times or pool.ask(patience, "race", [*map(task.build, configs)], deadline.race)
     if not isinstance(times, list):
         reason = f"The finalists could not be timed again, so the function stays as written. {times.message}"
-        return Verdict(configs[0], best, module, reason=reason)
-    order = sorted(zip(times, configs, strict=True), key=lambda pair: pair[0])
-    seconds, config = order[0]
+        return Verdict(configs[0], best, task.written_module(), reason=reason)
+    return sorted(zip(times, configs, strict=True), key=lambda pair: pair[0])
+
+
+def finals(measurer: KernelMeasurer, trials: Sequence[Trial], keep: Callable[[str], str | None]) -> Verdict:
+    """The finals of a function that numba compiles. `keep` writes a module to the file that its code is cached beside."""
+    task: Any = measurer.task
+    if isinstance(order := finalists(measurer, trials), Verdict):
+        return order
+    (seconds, config), pool, deadline = order[0], measurer.pool, measurer.pool.deadline
+    best, module, patience = seconds, pool.setup.written, START_SECONDS + 10 * FINALISTS * seconds
     if not task.program.sites and not task.program.knobs and config == task.space.default:
         return Verdict(config, seconds, module, seconds, reason=NO_GAIN)  # it is the function as written
 

@@ -4,43 +4,79 @@ from __future__ import annotations
 
 import copy
 import inspect
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, nullcontext
+from itertools import combinations, starmap
 from typing import Any, Self
 
 import numba
+import numpy as np
 
 from toolkit.core.errors import LooplabError
 from toolkit.core.space import Config
-from toolkit.core.task import Task
+from toolkit.core.task import Task, Trial
 from toolkit.loops.explain import explain
 from toolkit.loops.loading import digest
-from toolkit.loops.program import Program
+from toolkit.loops.program import Forms, Program
 from toolkit.loops.reading.capture import TOKEN
 from toolkit.loops.schedules.space import GENERATOR, ScheduleSpace
 from toolkit.loops.target import Target, host
 from toolkit.loops.tree import printed
-from toolkit.loops.writing.module import Module
-from toolkit.measuring.arguments import Snapshot
+from toolkit.loops.writing.module import Module, as_written
+from toolkit.measuring.arguments import Arguments, Snapshot
+from toolkit.measuring.finals import Verdict, finals
 from toolkit.measuring.measurer import KernelMeasurer
 from toolkit.measuring.messages import Build, Setup
 from toolkit.measuring.references import is_sampled, setup_of, suits_python
 
 
-class KernelTask(Task):
+class LiveTask(Task):
     """Made by `kernel.task(*arguments)`."""
 
     live = True
     space: ScheduleSpace
     described: dict[str, Any]  # the arguments' strides and numbers, by parameter
+    sampled: bool  # whether the function as written is too slow to run whole
     thorough = False  # for a recording, whose slow trials matter too
 
-    def __init__(self, kernel: Any, program: Program, snapshot: Snapshot, shapes: list[Any], threads: int) -> None:
-        self.kernel, self.program, self.snapshot, self.shapes = kernel, program, snapshot, shapes
+    def __init__(self, kernel: Any, program: Forms, values: Sequence[Any], threads: int) -> None:
+        self.kernel, self.program = kernel, program
+        self.shapes = [list(value.shape) for value in values if isinstance(value, np.ndarray)]
         self.restrictions: dict[str, Any] = {}
         self.open: list[KernelMeasurer] = []
-        sizes = program.sizes or {f"size_{n}": size for n, size in enumerate(s for shape in shapes for s in shape)}
-        super().__init__(program.source.name, self.derived_space(threads, host()), sizes)
+        sizes = program.sizes or {f"size_{n}": size for n, size in enumerate(s for own in self.shapes for s in own)}
+        super().__init__(program.written.name, self.derived_space(threads, host()), sizes)
+
+    @abstractmethod
+    def arguments(self) -> Sequence[Any]:
+        """The example arguments, which must not be changed."""
+
+    @abstractmethod
+    def build(self, config: Mapping[str, Any], general: bool = False) -> Build: ...
+
+    @abstractmethod
+    def source(self, config: Mapping[str, Any]) -> str:
+        """The generated code for the tuned sizes."""
+
+    @abstractmethod
+    def setup(self, quick: bool = False) -> Setup: ...
+
+    @abstractmethod
+    def finals(self, measurer: KernelMeasurer, trials: Sequence[Trial], keep: Callable[[str], str | None]) -> Verdict:
+        """`keep` writes a module to the file that its code is cached beside."""
+
+    @abstractmethod
+    def written_module(self) -> str | None:
+        """The function as written, as a module of its own."""
+
+    @abstractmethod
+    def finished_module(self, config: Mapping[str, Any]) -> str | None:
+        """The function under a configuration, as a module that needs only numba and NumPy."""
+
+    def compiled(self, winner: Any) -> Callable[[], Any] | None:
+        """What `run.compile()` calls, where that is not the run's module."""
+        return None
 
     def derived_space(self, threads: int, target: Target) -> ScheduleSpace:
         program = self.program
@@ -76,11 +112,8 @@ class KernelTask(Task):
         return smaller
 
     def identity(self) -> dict[str, Any]:
-        source = self.program.source
         return {
-            "source": source.function,
-            "captured values": digest(TOKEN.sub(r"'\1'", source.preamble)),
-            "options": self.kernel.option_text(source),
+            "options": self.kernel.option_text,
             "argument types": self.program.types,
             "sizes": [self.shapes, self.sizes],
             "threads": self.threads,
@@ -91,45 +124,23 @@ class KernelTask(Task):
 
     def explain(self) -> str:
         """What was derived or refused, and why, by line; then the knobs."""
-        shared = len(self.snapshot.blocks) < sum(place is not None for place, *_ in self.snapshot.views)
-        overlap = "Some arguments share memory. A nest that writes one of them runs as written; pass a separate array."
         heading = f"{self.name}({', '.join(self.program.types)})"
+        arrays = [value for value in self.arguments() if isinstance(value, np.ndarray)]
+        shared = any(starmap(np.may_share_memory, combinations(arrays, 2)))
+        overlap = "Some arguments share memory. A nest that writes one of them runs as written; pass a separate array."
         return "\n".join([heading, explain(self.program), *[overlap] * shared, "", repr(self.space)])
 
     def completed(self, config: Mapping[str, Any]) -> Config:
         """A configuration with the knobs that it leaves out at their defaults."""
         return self.space.configs(self.space.points([self.space.default | self.space.translated(config)]))[0]
 
-    def winner_fields(self, config: Mapping[str, Any]) -> dict[str, Any]:
-        """What a run's result must hold for its winner to be found, and its code to be generated again."""
-        return self.kernel.winner_fields(self, config)
-
-    def module(self, config: Mapping[str, Any]) -> Module:
-        config = self.completed(config)
-        return Module(self.program, self.space.schedules(config), config, self.space.target.vector_bytes)
-
-    def source(self, config: Mapping[str, Any]) -> str:
-        """The generated code for the tuned sizes: each nest, or the whole function if it has none."""
-        module = self.module(config)
-        return "\n\n\n".join(module.nests()) + "\n" if self.program.sites else module.assembled("final")
+    def winner_fields(self, verdict: Verdict) -> dict[str, Any]:
+        return self.kernel.winner_fields(self, verdict.config)
 
     def stages(self, config: Mapping[str, Any] | None = None) -> str:
         """The loops as they were read, and after each pass of the compiler that changed them."""
-        sites = self.module(config or {}).program.sites
+        sites = self.program.under(self.space.form_of(self.completed(config or {}))).sites
         return "\n\n".join(f"# Line {s.line}: {name}\n{printed(body)}" for s in sites for name, body in s.stages)
-
-    def build(self, config: Mapping[str, Any], general: bool = False) -> Build:
-        module = self.module(config)
-        return Build(module.linked("driver"), tuple(module.nests(general)), self.program.flags)
-
-    @property
-    def sampled(self) -> bool:
-        return is_sampled(self.program)
-
-    def setup(self, quick: bool = False) -> Setup:
-        """If `quick`, NumPy may be the reference in place of numba."""
-        in_python = quick and not self.sampled and suits_python(self.program)
-        return setup_of(self.program, self.snapshot, self.space.target, self.threads, self.thorough, in_python)
 
     def measurer(self) -> KernelMeasurer:
         return KernelMeasurer(self)
@@ -138,6 +149,51 @@ class KernelTask(Task):
         """Each configuration's optimised LLVM "ir" or its "assembly", from the workers of a search under way if any."""
         with nullcontext(self.open[-1]) if self.open else closing(self.measurer()) as measurer:
             return measurer.pool.inspect([self.build(config) for config in configs], form)
+
+
+class KernelTask(LiveTask):
+    """The task of a function that numba compiles. The whole function is measured."""
+
+    program: Program
+
+    def __init__(self, kernel: Any, program: Program, snapshot: Snapshot, values: Sequence[Any], threads: int) -> None:
+        super().__init__(kernel, program, values, threads)
+        self.snapshot, self.sampled = snapshot, is_sampled(program)
+
+    def arguments(self) -> Sequence[Any]:
+        return Arguments(self.snapshot).values
+
+    def identity(self) -> dict[str, Any]:
+        source = self.program.source
+        captured = digest(TOKEN.sub(r"'\1'", source.preamble))
+        return {"source": source.function, "captured values": captured} | super().identity()
+
+    def module(self, config: Mapping[str, Any]) -> Module:
+        config = self.completed(config)
+        return Module(self.program, self.space.schedules(config), config, self.space.target.vector_bytes)
+
+    def source(self, config: Mapping[str, Any]) -> str:
+        """Each nest, or the whole function if it has none."""
+        module = self.module(config)
+        return "\n\n\n".join(module.nests()) + "\n" if self.program.sites else module.assembled("final")
+
+    def build(self, config: Mapping[str, Any], general: bool = False) -> Build:
+        module = self.module(config)
+        return Build(module.linked("driver"), tuple(module.nests(general)), self.program.flags)
+
+    def setup(self, quick: bool = False) -> Setup:
+        """If `quick`, NumPy may be the reference in place of numba."""
+        in_python = quick and not self.sampled and suits_python(self.program)
+        return setup_of(self.program, self.snapshot, self.space.target, self.threads, self.thorough, in_python)
+
+    def finals(self, measurer: KernelMeasurer, trials: Sequence[Trial], keep: Callable[[str], str | None]) -> Verdict:
+        return finals(measurer, trials, keep)
+
+    def written_module(self) -> str:
+        return as_written(self.program.source, self.program.knobs, self.program.source.options)
+
+    def finished_module(self, config: Mapping[str, Any]) -> str:
+        return self.module(config).standalone()
 
 
 def by_name(where: Callable[..., bool] | None) -> Callable[..., bool] | None:

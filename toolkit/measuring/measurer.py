@@ -19,9 +19,9 @@ from toolkit.measuring.process import Abandoned
 from toolkit.measuring.references import stand_in, whole_reference
 
 if TYPE_CHECKING:
-    from toolkit.measuring.live import KernelTask
+    from toolkit.measuring.live import KernelTask, LiveTask
 
-Form = Callable[["KernelTask"], Build]  # makes the same candidate for the task and for a stand-in
+Form = Callable[[Any], Build]  # makes the same candidate for the task and for a stand-in
 
 STAND_IN_STEPS = (0, 3, 1)  # of each loop around a nest, until the doubt is settled; zero stands for all of them
 NOTES = {
@@ -35,7 +35,7 @@ ADVICE = " The function magnifies rounding errors; if no schedule passes, tune i
 class KernelMeasurer:
     """Set `stop`, from any thread, to cut the trial under way short."""
 
-    def __init__(self, task: KernelTask, make_pool: Callable[..., Any] = Pool) -> None:
+    def __init__(self, task: LiveTask, make_pool: Callable[..., Any] = Pool) -> None:
         self.task, self.stop = task, threading.Event()
         self.make_pool = make_pool
         self.pool = make_pool(task.setup(quick=True), START_SECONDS, self.abandoned)
@@ -110,7 +110,7 @@ class KernelMeasurer:
             return dict.fromkeys(range(len(forms)), Outcome("error", message=str(error)))
 
     def _stand_in(self, steps: int) -> tuple[KernelTask, Any]:
-        task = copy.copy(self.task)
+        task: Any = copy.copy(self.task)
         task.program = stand_in(task.program, steps)
         reference, usual = whole_reference(task.program), self.pool.setup.reference
         return task, usual if reference.module == usual.module else reference

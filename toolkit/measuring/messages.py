@@ -7,6 +7,8 @@ from typing import Literal
 
 from toolkit.core.task import Status
 from toolkit.measuring.arguments import Snapshot
+from toolkit.measuring.examples import Example
+from toolkit.measuring.verify import Case, Data, Sensitivity
 
 
 @dataclass(frozen=True)
@@ -24,18 +26,29 @@ class Setup:
 
     name: str
     snapshot: Snapshot
-    held: bytes  # the values that the modules refer to by token, pickled
     reference: Reference
     written: str  # the module with the user's own options
-    exact: bool
-    fastmath: bool
-    terms: float  # in the longest sum
-    may_not_end: bool  # it has a `while` loop
-    unrepeatable: bool  # numba's own threads may race, or draw random numbers
     threads: int
-    parallel: bool
+    may_not_end: bool  # it has a `while` loop
     thorough: bool = False  # wait longer for an undisturbed core
+    # For a function that numba compiles:
+    held: bytes = b""  # the values that the modules refer to by token, pickled
+    exact: bool = False
+    fastmath: bool = False
+    terms: float = 1  # in the longest sum
+    unrepeatable: bool = False  # numba's own threads may race, or draw random numbers
+    parallel: bool = False
     in_python: bool = False  # NumPy runs the reference, since numba would take long to compile it
+    # For a plain function:
+    examples: tuple[Example, ...] | None = None  # its regions
+    outside: float = 0.0  # the seconds of a call that are spent elsewhere
+
+    @property
+    def nbytes(self) -> int:
+        return self.snapshot.nbytes + sum(example.snapshot.nbytes for example in self.examples or ())
+
+
+Lesson = tuple[Reference, Data, Case | list[Sensitivity]]  # what one worker has found out about the reference
 
 
 @dataclass(frozen=True)

@@ -8,31 +8,27 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from toolkit.core.errors import LooplabError
 from toolkit.measuring.deadline import Deadline
 from toolkit.measuring.machine import LONGEST_WAIT, turn, worker_count
-from toolkit.measuring.messages import Build, Outcome, Reference, Setup
+from toolkit.measuring.messages import Build, Lesson, Outcome, Reference, Setup
 from toolkit.measuring.process import Failure, Unverifiable, Worker, idle
-from toolkit.measuring.verify import Data
-
-if TYPE_CHECKING:
-    from toolkit.measuring.bench import Lesson
+from toolkit.measuring.verify import RANDOM_DATA, Data
 
 COMPILE_SECONDS = 600.0  # numba can take minutes over a long array function
 START_SECONDS = 120.0  # for a call of the reference
 SLOW_COPY = 2e7  # bytes a second, at the least, in which a worker gets its arguments ready and sends its results
 FIRST_BATCH = 2.0  # seconds of compiling, after which the first candidates are timed before more are compiled
 LEAST_PATIENCE, PATIENCE = 3.0, 200  # a candidate has hung after so many seconds, and so many times the best
-# Random integers may be indices out of bounds, and other scalars may be refused, so milder data follows.
-RANDOM_DATA = (Data("fciub", scalars=True), Data("fc", scalars=True), Data("fc"))
+ALONE_BYTES = 64 << 20  # regions with larger inputs get one worker, as their calls take far longer than compiling
 
 
-def warm(threads: int = 1) -> None:
+def warm(threads: int = 1, with_numba: bool = True) -> None:
     """Have idle workers ready for the next search. It returns at once."""
     with contextlib.suppress(OSError):  # the search itself will say why no process can be started
-        for worker in idle.take(worker_count(0), threads):
+        for worker in idle.take(worker_count(0), threads, with_numba):
             idle.keep(worker)
 
 
@@ -41,11 +37,11 @@ class Pool:
 
     def __init__(self, setup: Setup, start_seconds: float, abandoned: Callable[[], bool] = lambda: False) -> None:
         self.setup, self.start_seconds, self.abandoned = setup, start_seconds, abandoned
-        self.size = worker_count(setup.snapshot.nbytes)
+        self.size = 1 if setup.examples and setup.nbytes > ALONE_BYTES else worker_count(setup.nbytes)
         self.width = 2 * self.size  # builds a batch: compile times vary, and two each keep the workers evenly busy
         self.workers: list[Worker] = []
         self.lessons: list[Lesson] = []
-        self.best, self.deadline = math.inf, Deadline()
+        self.best, self.deadline = math.inf, Deadline(recompiles=setup.examples is None)
         self.reference_seconds: dict[Reference, float] = {}  # of a call on the user's arguments
         self.handling = 0.0  # seconds to copy, check and send the data of one call, which are no sign of a hang
         self.doing = "waiting for the machine"
@@ -59,7 +55,7 @@ class Pool:
             if worker.worn:
                 worker.close()
         self.workers = [worker for worker in self.workers if worker.alive]
-        new = idle.take(count - len(self.workers), self.setup.threads)
+        new = idle.take(count - len(self.workers), self.setup.threads, self.setup.examples is None)
         self.workers += new
         for worker in new:
             worker.send("start", self.setup)
@@ -154,7 +150,7 @@ class Pool:
     def run_reference(self, reference: Reference) -> None:
         """Once for the whole pool: on the user's arguments, and on the most random data that it takes."""
         self.doing, modules = "running the function as written", [reference.module]
-        began, patience = time.monotonic(), self.start_seconds + self.setup.snapshot.nbytes / SLOW_COPY
+        began, patience = time.monotonic(), self.start_seconds + self.setup.nbytes / SLOW_COPY
         given = self.consult(modules, patience, "expect", reference, Data())
         if isinstance(given, Outcome):
             raise self.no_reference(given)

@@ -50,10 +50,10 @@ def environment(threads: int) -> dict[str, str]:
 class Worker:
     """`built` is what it has compiled for its present task, and `learned` the numbers of the lessons that it has."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, with_numba: bool = True) -> None:
         self.environment = environment(threads)
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "toolkit.measuring.worker"],
+            [sys.executable, "-m", "toolkit.measuring.worker", *["numba"] * with_numba],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=None if os.environ.get("LOOPLAB_WORKER_OUTPUT") else subprocess.DEVNULL,
@@ -138,7 +138,7 @@ class Idle:
         self.timers: dict[Worker, threading.Timer] = {}
         self.lock = threading.RLock()
 
-    def take(self, count: int, threads: int) -> list[Worker]:
+    def take(self, count: int, threads: int, with_numba: bool = True) -> list[Worker]:
         """So many workers: idle ones, and new ones for the rest. Idle ones with other settings end."""
         with self.lock:
             wanted = environment(threads)
@@ -147,7 +147,7 @@ class Idle:
             taken = list(self.timers)[: max(count, 0)]
             for worker in taken:
                 self.timers.pop(worker).cancel()
-        return taken + [Worker(threads) for _ in range(count - len(taken))]
+        return taken + [Worker(threads, with_numba) for _ in range(count - len(taken))]
 
     def keep(self, worker: Worker) -> None:
         with self.lock:

@@ -10,17 +10,16 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from toolkit.core.errors import LooplabError
 from toolkit.loops.finding import is_prange
 from toolkit.loops.program import Program
-from toolkit.loops.reading.dynamic import observed_types
-from toolkit.loops.reading.inference import key_of
+from toolkit.loops.reading.inference import key_of, targets, uses
 from toolkit.loops.reading.liveness import read_in
 from toolkit.loops.runtime.values import KINDS
 from toolkit.loops.schedules.space import ScheduleSpace
 from toolkit.loops.target import Target
-from toolkit.loops.writing.calls import sample_of
 from toolkit.loops.writing.module import Module, as_written
 from toolkit.measuring.arguments import Snapshot
 from toolkit.measuring.messages import Reference, Setup
@@ -33,11 +32,7 @@ WIDE = ("bool", "int64", "float32", "float64", "complex128")  # in narrower inte
 
 def is_sampled(program: Program) -> bool:
     """Whether the function as written is too slow to run whole as the reference."""
-    return (
-        sum(summary.work for summary in program.summaries) > SLOW_WORK
-        and not program.refused
-        and any(map(sample_of, program.sites))
-    )
+    return sum(summary.work for summary in program.summaries) > SLOW_WORK and any(site.sample for site in program.sites)
 
 
 def whole_reference(program: Program) -> Reference:
@@ -47,7 +42,7 @@ def whole_reference(program: Program) -> Reference:
 
 def suits_python(program: Program) -> bool:
     """Whether it is a long array function, slow for numba to compile, that NumPy runs quickly in the same types."""
-    source, seen = program.source, observed_types(program.tree, program.visits)[0]
+    source = program.source
     length = sum(
         isinstance(n, ast.Subscript | ast.Call | ast.BinOp)
         for site in program.sites
@@ -55,14 +50,25 @@ def suits_python(program: Program) -> bool:
         for node in site.nodes
         for n in ast.walk(node)
     )
-    if length < LONG_FUNCTION or program.refused or program.exact or source.held or source.kernels or source.signatures:
+    if length < LONG_FUNCTION or program.exact or source.held or source.kernels or source.signatures:
         return False
     if read_in(program.tree) & source.helpers.keys() or names_random(ast.parse(source.text)):
         return False
     types = program.variable_types if isinstance(program.variable_types, dict) else {}
-    kinds = {tuple(str(getattr(one, "dtype", one)) for one in (own, types.get(key))) for key, own in seen.items()}
+    kinds = {(dtype, str(getattr(types.get(key), "dtype", types.get(key)))) for key, dtype in observed_dtypes(program)}
     alike = all(a == b and a in WIDE for a, b in kinds if b in KINDS or b in WIDE)
     return alike and sum(visits.calls for visits in program.visits.values()) <= PYTHON_STEPS
+
+
+def observed_dtypes(program: Program) -> Iterator[tuple[int, str]]:
+    """The dtype that each name had in Python, by the name's key. It is empty where the example did not reach it."""
+    for statement in (node for node in ast.walk(program.tree) if isinstance(node, ast.stmt)):
+        for key, names in ((key_of(statement), uses(statement)), (-key_of(statement), targets(statement))):
+            variables = program.visits[key].variables[-1:] if key in program.visits else []
+            for name in names:
+                value = variables[0].get(name.id) if variables else None
+                is_number = isinstance(value, int | float | complex)
+                yield key_of(name), str(np.dtype(type(value)) if is_number else getattr(value, "dtype", ""))
 
 
 def python_reference(program: Program) -> Reference:

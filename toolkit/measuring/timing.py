@@ -13,6 +13,10 @@ from toolkit.measuring.arguments import Arguments, Snapshot
 WINDOW, BURST = 0.008, 0.001  # seconds of calls for a steady timing, and between two readings of the noise probe
 DISTURBED = 1.15  # so many times the probe's quickest
 FORGETTING = 0.003  # a second, so that a lasting change, such as a warmer CPU, becomes the usual speed
+FINAL_ROUNDS = 9
+WAIT, LONG_WAIT = 0.03, 0.3  # for an undisturbed core: of a candidate within twice the best, and of any in a recording
+HOPELESS, BRIEF = 4, 0.004  # over so many times the best, and over so many seconds, one call is enough
+LONG_CALL = 0.25  # seconds; the call that verifies a slower candidate times it well enough
 
 Rival = TypeVar("Rival")
 
@@ -62,6 +66,11 @@ class Stopwatch:
             before, after = after, self.probe.undisturbed()
             trusted |= before and after
         return best
+
+
+def patience(seconds: float, best: float, thorough: bool) -> float:
+    """How long the timing of a candidate may wait for an undisturbed core."""
+    return LONG_WAIT if thorough else WAIT * (seconds < 2 * best + BURST)
 
 
 def interleaved(

@@ -15,11 +15,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import numba
 import numpy as np
 
 from toolkit.measuring.arguments import PIECE, Arguments, by_field, cells, identical, pieces
-from toolkit.measuring.containers import fields_of
+from toolkit.measuring.containers import fields_of, numba_typed
 
 Function = Callable[..., Any]
 Finding = Literal["right", "doubtful", "wrong"]
@@ -38,6 +37,10 @@ class Data:
 
     def __str__(self) -> str:
         return "random data" if self.kinds else "your arguments"
+
+
+# Random integers may be indices out of bounds, and other scalars may be refused, so milder data follows.
+RANDOM_DATA = (Data("fciub", scalars=True), Data("fc", scalars=True), Data("fc"))
 
 
 @dataclass
@@ -76,20 +79,26 @@ class Sensitivity:
     undefined: np.ndarray | None = None  # cells that np.empty left unfilled
 
 
-@numba.njit
-def seed_numba(seed: int) -> None:
-    np.random.seed(seed)
-    random.seed(seed)
+@functools.cache
+def numba_seeder() -> Callable[[], None]:
+    """A function that seeds the random numbers of numba's code in the calling thread."""
+    import numba
+
+    def seed() -> None:
+        np.random.seed(0)
+        random.seed(0)
+
+    return numba.njit("void()")(seed)
 
 
 def flattened(value: Any) -> list[np.ndarray]:
     """Every number and array in a value, however it is nested."""
     if isinstance(value, np.ndarray | np.generic | bool | int | float | complex | str):
         return by_field(np.asarray(value))
-    if isinstance(value, list | set | numba.typed.List):
+    if isinstance(value, (list, set, *numba_typed("List"))):
         items = sorted(value) if isinstance(value, set) else list(value)
         return [np.array(items)] if items and all(map(np.isscalar, items)) else flattened(tuple(items))
-    if isinstance(value, dict | numba.typed.Dict):
+    if isinstance(value, (dict, *numba_typed("Dict"))):
         return flattened((list(value.keys()), list(value.values())))
     if isinstance(value, np.random.Generator):
         return flattened(repr(value.bit_generator.state))
@@ -100,7 +109,10 @@ def flattened(value: Any) -> list[np.ndarray]:
 class Verifier:
     """`terms` is the length of the longest sum. With `fastmath`, infinities and NaNs on random data mean nothing."""
 
-    def __init__(self, arguments: Arguments, *, exact: bool, terms: float, fastmath: bool = False) -> None:
+    def __init__(
+        self, arguments: Arguments, *, exact: bool, terms: float, fastmath: bool = False, seed: Callable[[], Any] = int
+    ) -> None:
+        self.seed = seed  # of the random numbers, before each call
         self.arguments, self.exact, self.terms, self.fastmath = arguments, exact, terms, fastmath
         self.epsilon = max((float(np.finfo(array.dtype).eps) for array in arguments.columns("fc")), default=0.0)
 
@@ -126,7 +138,7 @@ class Verifier:
 
     def call(self, function: Function) -> tuple[list[np.ndarray], float]:
         """Everything that a call on the inputs in place leaves behind, and the seconds that it took."""
-        seed_numba(0)
+        self.seed()
         values, start = self.arguments.values, time.perf_counter()
         returned = function(*values)
         seconds = time.perf_counter() - start

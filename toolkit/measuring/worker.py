@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import importlib
 import os
 import pickle
 import queue
@@ -30,13 +31,11 @@ class Server:
     """Answers a request: a function to call, or the name of one of its own methods or of its bench's."""
 
     def __init__(self) -> None:
-        from toolkit.measuring.bench import Bench
-        from toolkit.measuring.verify import seed_numba
-
-        seed_numba(0)  # numba's first compilation is its slowest
+        importlib.import_module("toolkit.measuring.region_bench")
+        if "numba" in sys.argv:  # its first compilation is its slowest, so that is done before a task comes
+            importlib.import_module("toolkit.measuring.bench").numba_seeder()
         gc.freeze()
         gc.enable()
-        self.make_bench = Bench
         self.bench: Any = None
         self.own_modules = set(sys.modules)
 
@@ -46,14 +45,19 @@ class Server:
         return getattr(self if method in ("start", "finish") else self.bench, method)(*arguments)
 
     def start(self, setup: Any) -> None:
-        self.bench = self.make_bench(setup)
+        if setup.examples is None:
+            from toolkit.measuring.bench import Bench
+
+            self.bench = Bench(setup)
+        else:
+            from toolkit.measuring.region_bench import RegionBench
+
+            self.bench = RegionBench(setup)
 
     def finish(self) -> bool:
         """Drop the task. Whether this worker may take another: not with a user's module, which may be edited."""
-        from toolkit.loops.loading import HELD
-
         self.bench = None
-        HELD.clear()
+        getattr(sys.modules.get("toolkit.loops.loading"), "HELD", {}).clear()
         installed = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
         new = [m for name, m in sys.modules.items() if name not in self.own_modules and not name.startswith(OURS)]
         return all((getattr(module, "__file__", None) or installed[0]).startswith(installed) for module in new)

@@ -1,10 +1,17 @@
-"""The disk cache of winners' modules. numba keeps each one's machine code beside its file."""
+"""The disk cache of generated code. numba keeps the machine code of a winner's module beside its file."""
 
 from __future__ import annotations
 
+import base64
 import contextlib
+import os
+import sys
+from collections.abc import Callable
 
-from toolkit.loops.loading import digest
+import llvmlite
+
+from toolkit.loops.loading import digest, fingerprint
+from toolkit.loops.target import host
 from toolkit.store.files import write_whole
 from toolkit.store.home import home
 
@@ -33,6 +40,13 @@ def recall(key: str) -> str | None:
         checksum, _, module = (home() / "code" / f"{key}.txt").read_bytes().decode().partition("\n")
         return module if checksum == digest(module) else None
     return None
+
+
+def machine_code(symbol: str, make: Callable[[], bytes]) -> bytes:
+    """The machine code of a region's nest, which is made once for each compiler and CPU."""
+    settings = [os.environ.get(name) for name in ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES")]
+    key = f"code_{digest(repr((symbol, fingerprint(), llvmlite.__version__, sys.version, host(), settings)))}"
+    return base64.b64decode(recall(key) or remember(key, base64.b64encode(make()).decode()))
 
 
 def first_time(event: str) -> bool:

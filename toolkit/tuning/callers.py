@@ -7,11 +7,9 @@ import types
 import warnings
 from typing import Any
 
-import numba
-
 from toolkit.loops.loading import PREFIX
 from toolkit.loops.reading.capture import is_users, outside_values
-from toolkit.loops.runtime.internals import drop_disk_cache
+from toolkit.loops.runtime import internals
 
 
 def called_by(function: Any) -> list[Any]:
@@ -22,14 +20,14 @@ def called_by(function: Any) -> list[Any]:
 
 def outdate_callers(kernel: Any) -> None:
     """After a new winner: empty the callers' disk caches, and name those that this process has compiled."""
-    kind = type(numba.njit(lambda: None))
+    kind = internals.core.registry.CPUDispatcher
     jitted = [value for value in gc.get_referrers(kind) if type(value) is kind]
     own = [f for f in jitted if is_users(module := f.py_func.__module__ or "") and not module.startswith(PREFIX)]
     callers = [kernel]
     for callee in callers:
         callers += [f for f in own if f not in callers and any(value is callee for value in called_by(f.py_func))]
     for caller in callers[1:]:
-        drop_disk_cache(caller)
+        internals.drop_disk_cache(caller)
     if stale := [f.py_func.__name__ for f in callers[1:] if f.signatures and "kernel" not in vars(f)]:
         warnings.warn(
             f"{', '.join(stale)} was compiled before {kernel.py_func.__name__} was tuned, and keeps the old code in "

@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 
 
 def conclude(measurer: KernelMeasurer, run: Run, stopped: bool) -> None:
-    from toolkit.measuring.finals import NO_GAIN, finals
+    from toolkit.measuring.finals import NO_GAIN
     from toolkit.store.code import keep
 
     if not stopped and any(trial.ok for trial in run.trials):
         with contextlib.suppress(Abandoned, Unverifiable):
-            verdict = finals(measurer, run.trials, keep)
+            verdict = measurer.task.finals(measurer, run.trials, keep)
             if verdict.reason not in ("", NO_GAIN):
                 warnings.warn(verdict.reason, stacklevel=4)
             return record(measurer, run, verdict)
@@ -42,7 +42,7 @@ def without_finals(measurer: KernelMeasurer, run: Run) -> None:
 
     task, pool = measurer.task, measurer.pool
     if not any(trial.ok for trial in run.trials):
-        run.module, run.result = pool.setup.written, unscheduled("It was stopped before any trial had succeeded.")
+        run.module, run.result = task.written_module(), unscheduled("It was stopped before any trial had succeeded.")
         return
     best = run.best
     with contextlib.suppress(LooplabError, ValueError):
@@ -57,18 +57,20 @@ def without_finals(measurer: KernelMeasurer, run: Run) -> None:
             )
             return
     # The reference checks bounds, so the function as written is no slower than it.
-    reference = math.inf if task.sampled else pool.reference_seconds.get(pool.setup.reference, math.inf)
+    reference = (
+        math.inf if task.sampled or task.kernel.hosted else pool.reference_seconds.get(pool.setup.reference, math.inf)
+    )
     if reference < best.seconds:
-        record(measurer, run, Verdict(best.config, best.seconds, pool.setup.written, reference, reason=NO_GAIN))
+        record(measurer, run, Verdict(best.config, best.seconds, task.written_module(), reference, reason=NO_GAIN))
     else:
-        record(measurer, run, Verdict(best.config, best.seconds, task.module(best.config).standalone()))
+        record(measurer, run, Verdict(best.config, best.seconds, task.finished_module(best.config)))
 
 
 def keep_as_written(measurer: KernelMeasurer, run: Run, cause: str) -> None:
     if any(trial.ok for trial in run.trials):
         warnings.warn(f"The search ended early. {cause}", stacklevel=4)
         return without_finals(measurer, run)
-    run.module, run.result = measurer.pool.setup.written, unscheduled(cause)
+    run.module, run.result = measurer.task.written_module(), unscheduled(cause)
     return warnings.warn(f"{run.task_name}: {run.result['reason']}", stacklevel=4)
 
 
@@ -87,7 +89,7 @@ def record(measurer: KernelMeasurer, run: Run, verdict: Verdict) -> None:
         "call_seconds": written if kept and written else verdict.seconds,
         **({"written_seconds": written, "at_least": verdict.at_least} if written else {}),
         "kept": kept,
-        **({"by_numpy": True} if verdict.by_numpy or task.program.refused else {}),
+        **({"by_numpy": True} if verdict.by_numpy else {}),
         "reason": verdict.reason,
         "elapsed": run.trials[-1].elapsed,
         "operations": task.program.operations,
@@ -95,5 +97,5 @@ def record(measurer: KernelMeasurer, run: Run, verdict: Verdict) -> None:
         "shapes": task.shapes,
         "schedule": task.space.describe(verdict.config),
         "source": task.source(verdict.config),
-        **task.winner_fields(verdict.config),
+        **task.winner_fields(verdict),
     }

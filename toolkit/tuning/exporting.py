@@ -12,11 +12,14 @@ from toolkit.loops.runtime.linking import type_names
 from toolkit.loops.writing.exports import Export, Piece, can_be_joined, docstring, holds_schedule, is_export
 from toolkit.loops.writing.module import as_written
 from toolkit.store.files import write_text
-from toolkit.tuning.kernel import KERNELS, Kernel
+from toolkit.tuning.inner_calls import calls_in
+from toolkit.tuning.kernel import Kernel, imported_kernels
+from toolkit.tuning.numba_kernel import NumbaKernel
+from toolkit.tuning.python_kernel import PythonKernel
 from toolkit.tuning.serving import Choice, types_named
 from toolkit.tuning.shipping import as_path, findings, load_winners, own_winners
 from toolkit.tuning.stored import versions
-from toolkit.tuning.winners import origin
+from toolkit.tuning.winners import Winner, origin
 
 
 def described(piece: Piece, meaning: str, cpu: str | None) -> list[str]:
@@ -39,7 +42,7 @@ def module_of_run(name: str, module: str, result: Mapping[str, Any]) -> str:
     return Export([piece]).text([*header, made_with()])
 
 
-def text_of(kernel: Kernel, choice: Choice, names: tuple[str, ...] | None) -> str:
+def text_of(kernel: NumbaKernel, choice: Choice, names: tuple[str, ...] | None) -> str:
     server = kernel.server
     source = server.with_winners(kernel.source(names))
     if (winner := choice.winner) is None:
@@ -52,9 +55,38 @@ def text_of(kernel: Kernel, choice: Choice, names: tuple[str, ...] | None) -> st
     return server.module(choice, types).standalone()
 
 
-def pieces_of(kernel: Kernel) -> Iterator[tuple[Piece, list[str]]]:
+def hosted_text(kernel: PythonKernel, winner: Winner) -> str:
+    """A plain function under a winner. Its regions are found again from stand-ins for the arguments, if those suffice."""
+    types, regions = types_named(winner.types), []
+    if types is not None:
+        held = kernel.held_to(winner)
+        for own in (
+            own for own in held.reached(winner.examples(types, kernel.parameters)) if own.region and own.runs_code
+        ):
+            codes = [
+                next(held.host.candidates(own.region, own.inputs, own.winner, general)) for general in (False, True)
+            ]
+            regions.append((own.region, list(dict.fromkeys(codes))))
+    wanted = sum(not region["as_written"] for region in winner.result.get("regions", ()))
+    if len(regions) < wanted and winner.result.get("origin") == kernel.origin() and can_be_joined(winner.text()):
+        return winner.text()
+    if (text := kernel.module(regions, winner.types, winner.config)) is None:
+        name = kernel.py_func.__name__
+        raise LooplabError(
+            f"{name} uses a global that cannot be written out. Pass it as an argument, or ship a file of winners."
+        )
+    return text
+
+
+def pieces_of(kernel: Any) -> Iterator[tuple[Piece, list[str]]]:
     """What the kernel would run for each types and shapes that were tuned, with its lines for the header."""
-    name, tuned = kernel.py_func.__name__, sorted({(w.types, w.shapes) for w, _ in own_winners(kernel)})
+    name, best = kernel.py_func.__name__, {(winner.types, winner.shapes): winner for winner in own_winners(kernel)}
+    tuned = sorted(best)
+    if kernel.hosted:
+        for winner in map(best.__getitem__, tuned):
+            piece = Piece(name, hosted_text(kernel, winner), winner.types, winner.shapes)
+            yield piece, described(piece, kernel.definition, winner.identity["CPU"])
+        return
     choices = {(names, shapes): kernel.server.choice_for(names, shapes) for names, shapes in tuned}
     for (names, shapes), choice in choices.items() or [((None, ()), Choice(None))]:
         source, text = kernel.source(names), text_of(kernel, choice, names)
@@ -63,7 +95,7 @@ def pieces_of(kernel: Kernel) -> Iterator[tuple[Piece, list[str]]]:
 
 
 def has_winners(kernel: Kernel) -> bool:
-    return any(own_winners(kernel))
+    return bool(own_winners(kernel))
 
 
 def earlier_export(path: str | os.PathLike[str]) -> bytes:
@@ -98,7 +130,7 @@ def export_kernels(path: str | os.PathLike[str], *kernels: Kernel) -> Path:
     earlier_export(path)
     for other in (given for given in kernels if not isinstance(given, Kernel)):
         raise LooplabError(f"{other!r:.60} is not a kernel. Pass functions that have @tk.kernel, one by one.")
-    latest = {kernel.address: kernel for kernel in list(KERNELS.values())}  # a notebook's cell may have run twice
+    latest = {kernel.address: kernel for kernel in imported_kernels()}  # a notebook's cell may have run twice
     chosen = list(dict.fromkeys(kernels)) or [latest[name] for name in sorted(latest) if has_winners(latest[name])]
     if not chosen:
         raise LooplabError("No imported kernel has a winner. Import your kernels and tune them first.")
@@ -106,7 +138,7 @@ def export_kernels(path: str | os.PathLike[str], *kernels: Kernel) -> Path:
         name = kernel.py_func.__name__
         if any(other.py_func.__name__ == name for other in chosen[:number]):
             raise LooplabError(f"Two of the kernels are named {name}. Export them to separate modules.")
-        if not any(map(has_winners, [kernel, *kernel.present_source().kernels.values()])):
+        if not any(map(has_winners, [kernel, *calls_in(kernel).values()])):
             raise LooplabError(f"{name} has no winner that fits it. Tune it, or load its winners, first.")
     pieces, headers = zip(*(found for kernel in chosen for found in pieces_of(kernel)), strict=True)
     return write_export(path, Export(pieces).text([*(line for lines in headers for line in lines), made_with()]))
@@ -119,4 +151,4 @@ def export_file(winners: str, path: str) -> Path:
         raise LooplabError(f"{finding.place}: {finding.kernel}: {finding.reason} Nothing was exported.")
     load_winners(winners)
     named = {finding.kernel for finding in found}
-    return export_kernels(path, *(kernel for kernel in list(KERNELS.values()) if kernel.address in named))
+    return export_kernels(path, *(kernel for kernel in imported_kernels() if kernel.address in named))

@@ -30,6 +30,7 @@ from toolkit.loops.runtime.values import LONG
 from toolkit.loops.writing.module import as_written
 from toolkit.measuring.arguments import Arguments, Snapshot
 from toolkit.tuning.kernel import KERNELS, Kernel
+from toolkit.tuning.numba_kernel import NumbaKernel
 from toolkit.tuning.tallies import Group, Tallies, Tally
 
 LONGEST = 2.0  # seconds of one call that are followed; the rest is taken to be like them
@@ -134,15 +135,17 @@ def reporting(kernel: Kernel, copy: Any) -> Any:
     return numba.njit(scope["f"])
 
 
-def calls_in(kernel: Kernel) -> dict[str, Kernel]:
-    """The other kernels that one calls, directly or not, by their names in its source."""
+def calls_in(kernel: Kernel) -> dict[str, NumbaKernel]:
+    """The other kernels that a numba kernel calls, directly or not, by their names in its source."""
+    if not isinstance(kernel, NumbaKernel):
+        return {}
     try:
         return {name: inner for name, inner in kernel.present_source().kernels.items() if inner is not kernel}
     except LooplabError:
         return {}
 
 
-def reporting_copy(kernel: Kernel) -> Any:
+def reporting_copy(kernel: Any) -> Any:
     """The kernel as written and without threads, but with its calls of other kernels reported."""
     source, inner, scope = kernel.present_source(), calls_in(kernel), {"__name__": __name__, "__held__": HELD}
     text = as_written(source, kernel.knobs, source.options, declared=False).replace("parallel=True", "parallel=False")
@@ -150,8 +153,7 @@ def reporting_copy(kernel: Kernel) -> Any:
         exec(compile(ast.Module([node], []), f"<{source.name}>", "exec"), scope)
         if isinstance(node, ast.FunctionDef) and node.name in inner:
             scope[node.name] = reporting(inner[node.name], scope[node.name])
-    function: Any = scope[source.name]
-    return function.py_func if kernel.server.by_numpy else function
+    return scope[source.name]
 
 
 def follow(tallies: Tallies) -> None:
@@ -160,9 +162,8 @@ def follow(tallies: Tallies) -> None:
 
     def replay(group: Group, snapshot: Snapshot) -> None:
         function, values = reporting_copy(group.kernel), Arguments(snapshot).values
-        if numba.extending.is_jitted(function):  # before the clock starts
-            function.compile(tuple(group.kernel.types_of(values)))
-            function.disable_compile()
+        function.compile(tuple(group.kernel.types_of(values)))  # type: ignore[attr-defined]  # before the clock starts
+        function.disable_compile()
         Replay(tallies, group).run(function, values)
 
     callers = [(g, g.snapshot) for g in tallies.groups.values() if g.snapshot and calls_in(g.kernel)]

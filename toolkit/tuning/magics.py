@@ -89,7 +89,7 @@ class StandIn:
         def call(*arguments: Any, **keywords: Any) -> Any:
             try:
                 made = kernel(function)
-                made.task(*arguments, **keywords)
+                made.cut if made.hosted else made.task(*arguments, **keywords)
             except LooplabError as error:  # it may still call kernels, through an object that it is given
                 self.refusal = str(error)
                 return function(*arguments, **keywords)

@@ -6,7 +6,7 @@ import dataclasses
 import html
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -41,6 +41,7 @@ class Run:
     name: str | None = None
     result: dict[str, Any] = field(default_factory=dict)
     module: str | None = None
+    compiled: Callable[[], Any] | None = field(default=None, compare=False)  # gives a plain function, in place
 
     @property
     def best(self) -> Trial:
@@ -102,6 +103,11 @@ class Run:
         return self.to_frame().iloc[pareto_rows(self.trials, measures, higher)]
 
     def _module(self) -> str:
+        if self.module is None and "regions" in self.result:
+            raise LooplabError(
+                f"{self.task_name} uses a global that cannot be written out, such as an open file, so the run has no "
+                "module of its own. Call the kernel itself, which runs the winner, or ship a file of winners."
+            )
         if self.module is None:
             raise LooplabError(
                 "This run has no code: it is of an objective or a table, or its search was killed before the end. "
@@ -110,10 +116,12 @@ class Run:
         return self.module
 
     def compile(self) -> Any:
-        """The winner as a numba function. It takes any arguments that the function as written takes."""
+        """The function under the winner. It takes any arguments that the function as written takes."""
         from toolkit.loops.loading import load_function
         from toolkit.store.code import keep
 
+        if self.compiled:
+            return self.compiled()
         return load_function(self._module(), self.task_name, keep(self._module()))
 
     def export(self, path: str | os.PathLike[str]) -> Path:
@@ -146,7 +154,9 @@ class Run:
         if len(self.trials) == failures.total():
             return "\n".join(filter(None, [*lines, self.result.get("reason")]))
         figures = [
-            duration(self.result.get("call_seconds", self.best.seconds)) if self.module else f"{self.best.seconds:.6g}"
+            duration(self.result.get("call_seconds", self.best.seconds))
+            if self.module or self.compiled
+            else f"{self.best.seconds:.6g}"
         ]
         figures += [f"{self.gflops:.3g} {self.rate_unit}"] if self.gflops else []
         if self.result.get("kept"):

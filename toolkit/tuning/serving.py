@@ -15,17 +15,18 @@ import numba
 import numpy as np
 
 from toolkit.core.errors import LooplabError
-from toolkit.loops.loading import digest, folded, load_function
+from toolkit.loops.loading import digest, load_function
 from toolkit.loops.reading.capture import Source
 from toolkit.loops.runtime import internals
-from toolkit.loops.runtime.linking import python_type, type_names
+from toolkit.loops.runtime.linking import type_names
+from toolkit.loops.runtime.native import python_type
 from toolkit.loops.target import host
 from toolkit.store.code import first_time, keep, recall, remember
 from toolkit.tuning.winners import Shapes, Winner, known_winners, origin
 
 if TYPE_CHECKING:  # the compiler is imported where it is used, so that a stored winner starts without it
     from toolkit.loops.writing.module import Module
-    from toolkit.tuning.kernel import Kernel
+    from toolkit.tuning.numba_kernel import NumbaKernel
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,6 @@ class Choice:
     winner: Winner | None
     reason: str = ""
     serial: bool = False
-
-
-def jitted(function: Any) -> Any:
-    return function if numba.extending.is_jitted(function) else None
 
 
 def types_named(names: Sequence[str]) -> tuple[Any, ...] | None:
@@ -54,11 +51,11 @@ def types_named(names: Sequence[str]) -> tuple[Any, ...] | None:
 class Server:
     """Serves the winners that were known when it was made. `call` is as quick as it can be for that set."""
 
-    def __init__(self, kernel: Kernel, unstored: Sequence[Winner]) -> None:
+    def __init__(self, kernel: NumbaKernel, unstored: Sequence[Winner]) -> None:
         self.kernel, self.winners = kernel, list(unstored)
         self.dispatchers: dict[Shapes | None, Any] = {}
         self.nearby: dict[tuple[int, ...], Any] = {}
-        self.by_numpy: dict[Any, Any] = {}  # what runs the arguments for which numba refuses the function
+        self.seen: set[Any] = set()  # the types and shapes whose code has been vouched for
         self.said: set[str] = set()
         self.winners[:0] = known_winners(kernel.py_func.__name__) if internals.supported() else []
         self.winners *= not (internals.changed() or numba.config.DISABLE_JIT)
@@ -67,44 +64,46 @@ class Server:
     @functools.cached_property
     def call(self) -> Callable[..., Any]:
         with internals.compiling:
-            return self.by_shapes if len(self.tuned_shapes) > 1 else self.dispatcher(None)
+            direct = self.by_shapes if len(self.tuned_shapes) > 1 else self.dispatcher(None)
+            is_new = any(w.result.get("origin") != origin(self.kernel.present_source(w.types)) for w in self.fitting)
+            return functools.partial(self.checking, direct) if is_new else direct
 
-    def run(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        """One call. `Kernel.__call__` has these lines too, to spare a frame."""
+    @property
+    def fitting(self) -> list[Winner]:
+        return [winner for winner in self.winners if not self.kernel.obstacle(winner) and not winner.result.get("kept")]
+
+    def checking(self, direct: Any, *arguments: Any, **keywords: Any) -> Any:
+        """Code that is generated from a file's winner, or after an upgrade, is compared with the function at first use."""
+        shapes = self.nearest(tuple(value.shape for value in arguments if isinstance(value, np.ndarray)))
+        if (key := (shapes, *map(python_type, arguments), *keywords)) not in self.seen:
+            self.seen.add(key)
+            with internals.compiling:
+                winner, comparison = self.first_use(arguments, keywords, shapes)
+            if winner and (fault := comparison()):
+                self.say(f"{self.kernel.py_func.__name__} does not run {winner.title}, as {fault}")
+                self.winners.remove(winner)
+                self.dispatchers, self.nearby, self.tuned_shapes = {}, {}, {own.shapes for own in self.winners}
+                self.seen.remove(key)
+                vars(self).pop("call", None)
+                return self.call(*arguments, **keywords)
+            if len({winner.types for winner in self.fitting}) < 2 > len(self.tuned_shapes) and winner:
+                self.call = direct
+        return direct(*arguments, **keywords)
+
+    def first_use(
+        self, arguments: Any, keywords: Any, shapes: Shapes | None
+    ) -> tuple[Winner | None, Callable[[], str]]:
+        """The winner that a call would run, and a function that says what is wrong with its code."""
+        from toolkit.tuning.first_use import fault_of
+
         try:
-            return self.call(*arguments, **keywords)
-        except numba.NumbaError as error:
-            function = self.instead(self.kernel.bound(arguments, keywords), error)
-        return function(*arguments, **keywords)
-
-    def instead(self, values: Sequence[Any], error: Exception) -> Any:
-        """What to call where numba has refused the function: a winner, or else the function in plain Python."""
-        from toolkit.loops.program import Uncompilable
-        from toolkit.loops.writing.module import as_written
-        from toolkit.measuring.arguments import Arguments, Snapshot
-
-        kernel, shapes = self.kernel, self.nearest(tuple(v.shape for v in values if isinstance(v, np.ndarray)))
-        try:
-            types = kernel.types_of(values)
-            if (function := self.function(types, shapes)) is None:
-                source = kernel.program(types, folded(kernel.py_func, Arguments(Snapshot(values)).values)).source
-                function = load_function(as_written(source, kernel.knobs, source.options), source.name)
-        except Uncompilable as refusal:
-            raise refusal from None
-        except LooplabError:
-            raise error from None
-        if jitted(function):
-            raise error
-        if not self.by_numpy:
-            self.call = functools.partial(self.by_types, self.call)
-        self.by_numpy[shapes, *map(python_type, values)] = function
-        return function
-
-    def by_types(self, compiled: Any, *arguments: Any, **keywords: Any) -> Any:
-        whole = len(arguments) == len(self.kernel.parameters)
-        values = arguments if whole else self.kernel.bound(arguments, keywords)
-        shapes = self.nearest(tuple(v.shape for v in values if isinstance(v, np.ndarray)))
-        return self.by_numpy.get((shapes, *map(python_type, values)), compiled)(*arguments, **keywords)
+            types = self.kernel.types_of(values := self.kernel.bound(arguments, keywords))
+        except LooplabError:  # the call has its own way to refuse these arguments
+            return None, str
+        choice, function = self.choice(types, shapes), self.function(types, shapes)
+        if function is None or choice.winner is None:
+            return None, str
+        return choice.winner, functools.partial(fault_of, self.kernel, choice.winner, function, types, values)
 
     def by_shapes(self, *arguments: Any, **keywords: Any) -> Any:
         values = self.kernel.bound(arguments, keywords) if keywords else arguments
@@ -132,7 +131,7 @@ class Server:
             if shapes not in self.dispatchers:
                 made = self.dispatchers[shapes] = self.kernel.plain_dispatcher()
                 if numba.extending.is_jitted(made) and not internals.changed():
-                    internals.borrow(made, lambda types: jitted(self.function(types, shapes)))
+                    internals.borrow(made, lambda types: self.function(types, shapes))
                     try:
                         internals.declare(made, self.kernel.declared_signatures)
                     except BaseException:
@@ -150,7 +149,7 @@ class Server:
         except LooplabError as error:
             return Choice(None, f"it cannot be tuned. {error}")
         typed = [winner for winner in self.winners if winner.types == names]
-        obstacles = [winner.obstacle(source, kernel.option_text(source), kernel.knobs) for winner in typed]
+        obstacles = [kernel.obstacle(winner) for winner in typed]
         fitting = [winner for winner, obstacle in zip(typed, obstacles, strict=True) if not obstacle]
         advice = f"Tune it with tk.tune({kernel.py_func.__name__}.task(...))."
         # A file's winner of a namesake in another module says nothing about this kernel.
@@ -268,7 +267,7 @@ class Server:
                 except Exception as error:
                     name = self.kernel.py_func.__name__
                     self.say(f"{name} runs as written, as {choice.winner.title} gives no code now: {error}")
-        return [module for module in found if not module.program.refused]
+        return found
 
 
 # The kernels whose winners are being gathered, which ends the recursion of one that calls itself.

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from toolkit.core.errors import LooplabError
 from toolkit.core.loop import Budget
@@ -105,7 +105,7 @@ def chosen(gains: Gains, seconds: float) -> dict[Group, float]:
         further = (group.kernel, group.types) in served
         if group.snapshot is None:
             gains.notes[group] = f"Not tuned. {group.fault}"
-        elif further and not any("Python" in tally.callers for tally in group.tallies):
+        elif further and not (group.kernel.hosted or any("Python" in tally.callers for tally in group.tallies)):
             gains.notes[group] = "Compiled callers use one winner for all sizes."
         elif group.seconds * (OTHER_SIZE if further else 1) < LEAST_SHARE * total:
             gains.notes[group] = "Not tuned, as it takes too little of the time."
@@ -159,7 +159,12 @@ def tune_group(gains: Gains, group: Group, seconds: float, seed: int | None, on_
     assert group.snapshot is not None
     began = time.monotonic()
     try:
-        task = group.kernel.task(*Arguments(group.snapshot).values)
+        kernel: Any = group.kernel
+        task = (
+            kernel.task_of(group.snapshot, group.values)
+            if kernel.hosted
+            else kernel.task(*Arguments(group.snapshot).values)
+        )
         tuning = Tuning(task, seconds=max(seconds - (time.monotonic() - began), 1.0), seed=seed)
         gains.tuned[group] = tuning.run
         with closing(iter(tuning)) as trials, warnings.catch_warnings():  # type: ignore[type-var]

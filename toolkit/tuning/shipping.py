@@ -6,18 +6,18 @@ import contextlib
 import operator
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from toolkit.core.errors import LooplabError
-from toolkit.loops.reading.capture import Source
 from toolkit.store.code import first_time
 from toolkit.store.files import locked, write_text
 from toolkit.tuning import winners_file
 from toolkit.tuning.importing import imported, imported_by_name
-from toolkit.tuning.kernel import KERNELS, Kernel
+from toolkit.tuning.kernel import Kernel, imported_kernels
+from toolkit.tuning.numba_kernel import NumbaKernel
 from toolkit.tuning.serving import Choice, types_named
 from toolkit.tuning.winners import LOADED, Winner, known_winners
 
@@ -28,34 +28,32 @@ def as_path(path: Any) -> Path:
     return Path(path).expanduser()
 
 
-def misfit(winner: Winner) -> str | None:
-    """Why a file's winner does not fit its kernel: empty if it does, and None if that kernel is not imported."""
-    reasons = []
-    for kernel in (kernel for kernel in list(KERNELS.values()) if kernel.address == winner.kernel):
-        try:
-            source = kernel.present_source(winner.types)
-            reason = winner.obstacle(source, kernel.option_text(source), kernel.knobs)
-            if not reason or not is_of_a_sibling(winner, source):
-                reasons.append(reason)
-        except LooplabError as error:
-            reasons.append(str(error).rstrip("."))
-    return min(reasons, key=len, default=None)
+def misfit(winner: Winner, wholly: bool = True) -> str | None:
+    """Why a file's winner does not fit its kernel: empty if it does, and None if that kernel is not imported.
+
+    Unless it must fit `wholly`, a winner fits while one of its regions does.
+    """
+    reasons = {
+        kernel: kernel.obstacle(winner, wholly) for kernel in imported_kernels() if kernel.address == winner.kernel
+    }
+    return min(
+        (why for kernel, why in reasons.items() if not (why and is_of_a_sibling(winner, kernel))), key=len, default=None
+    )
 
 
-def is_of_a_sibling(winner: Winner, source: Source) -> bool:
-    """Whether a winner that does not fit this source may be that of another kernel from the same factory."""
-    return "<locals>" in winner.kernel and winner.result["definition"] in (None, winners_file.definition_of(source))
+def is_of_a_sibling(winner: Winner, kernel: Kernel) -> bool:
+    """Whether a winner that does not fit this kernel may be that of another from the same factory."""
+    return "<locals>" in winner.kernel and winner.result["definition"] in (None, kernel.definition)
 
 
-def own_winners(kernel: Kernel) -> Iterator[tuple[Winner, Source]]:
-    """The winners that fit a kernel, each with the kernel's source. Of two for the same call, the better is last."""
-    for winner in sorted(
-        known_winners(kernel.py_func.__name__) + kernel._unstored, key=lambda winner: -winner.result["call_seconds"]
-    ):
-        with contextlib.suppress(LooplabError):
-            source = kernel.present_source(winner.types)
-            if not winner.obstacle(source, kernel.option_text(source), kernel.knobs):
-                yield winner, source
+def own_winners(kernel: Kernel) -> list[Winner]:
+    """The winners that fit a kernel. Of two for the same call, the better is last."""
+    fitting = [
+        winner for winner in known_winners(kernel.py_func.__name__) + kernel._unstored if not kernel.obstacle(winner)
+    ]
+    return sorted(
+        fitting, key=lambda winner: (not kernel.obstacle(winner, wholly=True), -winner.result["call_seconds"])
+    )
 
 
 def save_winners(path: str | os.PathLike[str]) -> Path:
@@ -64,8 +62,12 @@ def save_winners(path: str | os.PathLike[str]) -> Path:
     The file's other winners stay, such as those for another instruction set, unless their function has been edited.
     """
     path, entries = as_path(path), []
-    for kernel in list(KERNELS.values()):
-        entries += [(winners_file.entry_of(kernel.address, *found), found[0]) for found in own_winners(kernel)]
+    for kernel in imported_kernels():
+        for winner in own_winners(kernel):
+            meaning = (kernel.under_numba if kernel.hosted and "meaning" not in winner.result else kernel).meaning(
+                winner.types
+            )  # type: ignore[attr-defined]
+            entries.append((winners_file.entry_of(kernel.address, winner, meaning, kernel.definition), winner))
     loaded, tuned = ([e for e, winner in entries if bool(winner.kernel) == filed] for filed in (True, False))
     with locked(path):
         try:
@@ -74,7 +76,7 @@ def save_winners(path: str | os.PathLike[str]) -> Path:
             raise LooplabError(f"Nothing was saved, so as not to lose what the file holds. {error}") from None
         if not entries and not earlier:
             raise LooplabError("No imported kernel has a winner. Import your kernels and tune them first.")
-        kept = [entry for entry, place in earlier if not misfit(winners_file.winner_of(entry, place))]
+        kept = [entry for entry, place in earlier if not misfit(winners_file.winner_of(entry, place), wholly=False)]
         unique = {winners_file.key_of(entry): entry for entry in [*loaded, *kept, *tuned]}
         return write_text(path, winners_file.written(unique.values()))
 
@@ -96,10 +98,10 @@ def load_winners(path: str | os.PathLike[str]) -> int:
         if reason := misfit(winner):
             winner.warn(reason, stacklevel=3)
     names = {winner.function for winner in [*before, *winners]} if before != winners else set()
-    for kernel in [kernel for kernel in list(KERNELS.values()) if kernel.py_func.__name__ in names]:
+    for kernel in [kernel for kernel in imported_kernels() if kernel.py_func.__name__ in names]:
         # Callers' disk caches are emptied once for these winners, and not at each start of the program.
         own = [winner for winner in winners if winner.function == kernel.py_func.__name__]
-        if first_time(repr((kernel.address, own))) or "server" in vars(kernel):
+        if first_time(repr((kernel.address, own))) or kernel.is_serving:
             kernel.renew()
     return len(winners)
 
@@ -143,8 +145,8 @@ def verdict(winner: Winner) -> tuple[str, str]:
         if reason:
             return "fails", f"{reason}."
         if (types := types_named(winner.types)) is not None and not winner.result["kept"]:
-            kernels = [kernel for kernel in list(KERNELS.values()) if kernel.address == winner.kernel]
-            if len(kernels) == 1:
+            kernels = [kernel for kernel in imported_kernels() if kernel.address == winner.kernel]
+            if len(kernels) == 1 and isinstance(kernels[0], NumbaKernel):
                 kernels[0].server.module(Choice(winner), types).nests()
     except Exception as error:
         return "fails", str(error) if isinstance(error, LooplabError) else f"it gives no code ({error!r})."

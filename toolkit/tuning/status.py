@@ -13,29 +13,76 @@ from toolkit.loops.loading import folded
 from toolkit.loops.runtime import internals
 
 if TYPE_CHECKING:
-    from toolkit.tuning.kernel import Kernel
+    from toolkit.tuning.numba_kernel import NumbaKernel
+    from toolkit.tuning.python_kernel import PythonKernel
 
 
 @dataclass(frozen=True, repr=False)
 class Status:
-    """`tuned` is true only if scheduled code runs. `run` names the run that found it."""
+    """`tuned` is true only if a winner's code runs, and `run` names the run that found it.
+
+    `suggested` is true if a region runs the ranker's suggestion, which no search has found.
+    """
 
     tuned: bool
     sentence: str
     run: str | None = None
+    suggested: bool = False
 
     def __repr__(self) -> str:
         return self.sentence
 
 
-def status(kernel: Kernel, values: Sequence[Any]) -> Status:
+def unable(name: str) -> Status | None:
+    """The status of every kernel, if nothing can be compiled."""
+    if numba.config.DISABLE_JIT:
+        return Status(False, f"{name} runs as plain Python, because NUMBA_DISABLE_JIT is set.")
+    return Status(False, f"{name} runs as written, because {fault}") if (fault := internals.changed()) else None
+
+
+def hosted_status(kernel: PythonKernel, values: Sequence[Any]) -> Status:
+    name, reached = kernel.py_func.__name__, kernel.reached(values)
+    winners = list({own.winner.run.name: own.winner.run for own in reached if own.runs_code and own.winner}.values())
+    suggested = [own.region.title for own in reached if own.runs_code and not own.winner and own.region]
+    causes = "".join(f" On line {own.line}, {own.cause}." for own in reached if not own.runs_code and own.winner)
+    if winners:
+        run, shapes = winners[0], tuple(value.shape for value in values if isinstance(value, np.ndarray))
+        sentence = f"{name} runs {'the winner of ' * (not run.kernel)}{run.title}"
+        sentence += " on one thread" * (run.threaded and not kernel.host.threads)
+        sentence += (
+            "." if run.shapes == shapes else f", which was tuned for the shapes {', '.join(map(str, run.shapes))}."
+        )
+        sentence += f" The ranker's suggestion runs on {' and '.join(suggested)}." * bool(suggested)
+        return Status(
+            True, sentence + f" Part of it runs as written.{causes}" * bool(causes), run.name, bool(suggested)
+        )
+    advice = f"Tune it with tk.tune({name}.task(...))."
+    if suggested:
+        return Status(
+            False, f"{name} runs the ranker's suggestion on {' and '.join(suggested)}.{causes} {advice}", None, True
+        )
+    runs, types = kernel.host.winners.runs, kernel.type_names(values)
+    if typed := [run for run in runs if run.types == types]:
+        reason = (
+            f"no schedule of {typed[0].title} was faster."
+            if typed[0].result.get("kept")
+            else f"{typed[0].title} does not fit this call.{causes}"
+        )
+        return Status(False, f"{name} runs as written, because {reason}", typed[0].name)
+    if ended := [run for run in kernel.known() if run.types == types and run.kernel in ("", kernel.address)]:
+        return Status(
+            False,
+            f"{name} runs as written, because {ended[0].title} no longer serves it: {kernel.obstacle(ended[0])}. {advice}",
+        )
+    others = "; ".join(dict.fromkeys(f"({', '.join(run.types)})" for run in runs))
+    reason = f"it has not been tuned for these types{f', only for {others}' * bool(others)}"
+    return Status(False, f"{name} runs as written, because {reason}. {advice}")
+
+
+def status(kernel: NumbaKernel, values: Sequence[Any]) -> Status:
     from toolkit.measuring.arguments import Arguments, Snapshot
 
     name = kernel.py_func.__name__
-    if numba.config.DISABLE_JIT:
-        return Status(False, f"{name} runs as plain Python, because NUMBA_DISABLE_JIT is set.")
-    if fault := internals.changed():
-        return Status(False, f"{name} runs as written, because {fault}")
     server, types = kernel.server, kernel.types_of(values)
     shapes = tuple(value.shape for value in values if isinstance(value, np.ndarray))
     choice = server.choice(types, server.nearest(shapes))

@@ -20,7 +20,7 @@ from toolkit.tuning.run import Run
 if TYPE_CHECKING:
     import pandas as pd
 
-COMPILER = 2  # raise it when a kernel may get other knobs than before
+COMPILER = 3  # raise it when a kernel may get other knobs than before
 
 
 def versions() -> dict[str, str]:
@@ -81,12 +81,12 @@ class Keeper:
         """The task's identity, with a stored run's text in place of one that differs only in its docstrings."""
         identity = task.identity()
         if "source" in identity and self.store and name is not None:
-            from toolkit.tuning.winners import means
-
             with contextlib.suppress(LooplabError):
                 stored = self.store.load(name)
-                if "source" in stored.identity and means(stored.identity, stored.result or {}, task.program.source):
+                if "source" in stored.identity and task.kernel.wrote(stored.identity, stored.result or {}):
                     identity |= {part: stored.identity[part] for part in ("source", "captured values")}
+                if task.kernel.has_options(stored.identity.get("options", "")):
+                    identity["options"] = stored.identity["options"]
                 self.make_way(stored, identity)
         return identity
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from toolkit.core.errors import LooplabError
-from toolkit.loops.runtime.linking import python_type, type_names
+from toolkit.loops.runtime.native import python_type
 from toolkit.measuring.arguments import Snapshot
 from toolkit.tuning.kernel import Kernel
 from toolkit.tuning.winners import Shapes
@@ -21,14 +21,16 @@ from toolkit.tuning.winners import Shapes
 class Group:
     """A kernel's calls with one set of types, and shapes of the same powers of two. One search serves them all.
 
-    `snapshot` holds the arguments of one call, which has these `shapes` and took `call` seconds.
+    `snapshot` holds the arguments of one call, which has these `shapes` and took `call` seconds. For a plain function it
+    is a recording of that call's regions instead, since calling the function again would repeat its effects.
     """
 
     kernel: Kernel
     types: tuple[str, ...]
     shapes: Shapes
     tallies: list[Tally] = field(default_factory=list)
-    snapshot: Snapshot | None = None
+    snapshot: Any = None
+    values: Sequence[Any] = ()  # the arguments of a recorded call, which are not copied
     call: float = 0.0
     fault: str = ""  # why there is no snapshot
 
@@ -75,14 +77,14 @@ class Tallies:
     def of(self, kernel: Kernel, values: Sequence[Any]) -> Tally:
         shapes = tuple([value.shape for value in values if isinstance(value, np.ndarray)])
         if (tally := self.found.get(key := (kernel, shapes, *map(python_type, values)))) is None:
-            types, octaves = type_names(kernel.types_of(values)), tuple(n.bit_length() for s in shapes for n in s)
+            types, octaves = kernel.type_names(values), tuple(n.bit_length() for s in shapes for n in s)
             group = self.groups.setdefault((kernel, types, octaves), Group(kernel, types, shapes))
             if (tally := next((known for known in group.tallies if known.shapes == shapes), None)) is None:
                 group.tallies.append(tally := Tally(group, shapes))
             self.found[key] = tally
         return tally
 
-    def copied(self, tally: Tally, values: Sequence[Any]) -> Snapshot | None:
+    def copied(self, tally: Tally, values: Sequence[Any], copy: Callable[[Any], Any] = Snapshot) -> Any:
         """A copy, if the group has none, or if its call was far quicker than the rest, as a warm-up is."""
         group = tally.group
         if group.snapshot is None:
@@ -93,7 +95,7 @@ class Tallies:
             return None
         try:
             if (size := bytes_in(tuple(values))) <= self.room + (group.snapshot.nbytes if group.snapshot else 0):
-                return Snapshot(values)
+                return copy(values)
             fault = (
                 f"Its arguments take {size / 2**20:.3g} MB, and the copies may take {self.max_megabytes:g} MB in all. "
                 "Raise that with tk.watch(max_megabytes=...), or watch a smaller problem."
@@ -106,7 +108,7 @@ class Tallies:
             group.fault = fault
         return None
 
-    def keep(self, tally: Tally, snapshot: Snapshot, seconds: float) -> None:
+    def keep(self, tally: Tally, snapshot: Any, seconds: float) -> None:
         group = tally.group
         self.room += (group.snapshot.nbytes if group.snapshot else 0) - snapshot.nbytes
         group.snapshot, group.shapes, group.call = snapshot, tally.shapes, seconds

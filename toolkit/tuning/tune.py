@@ -123,7 +123,10 @@ class Tuning:
         run = self.run
         keeper.finish(run)
         if "winner" in run.result:
-            self.task.kernel.learn(self.key, run.result | {"name": run.name or "unstored"}, run.module)
+            winner = self.task.kernel.learn(run.result | {"name": run.name or "unstored"}, run.module)
+            run.compiled = self.task.compiled(winner)
+        elif self.live and self.task.kernel.hosted:
+            run.compiled = self.task.compiled(None)
 
     def open_measurer(self) -> Any:
         if self.client is None:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from toolkit.core.errors import LooplabError
 from toolkit.loops.runtime.internals import CompileTimer
-from toolkit.tuning.kernel import WATCHES, Kernel
+from toolkit.measuring.arguments import Snapshot
+from toolkit.tuning.kernel import WATCHES
 from toolkit.tuning.run import duration
 from toolkit.tuning.tallies import Tallies
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from toolkit.tuning.sharing import Gains
 
 NO_KERNEL = (
-    "The block called no kernel. Put @tk.kernel on the functions that do the work, in place of any @njit. A kernel is "
+    "The block called no kernel. Put @tk.kernel on the functions that do the work, above any @njit. A kernel is "
     "seen when Python or another kernel calls it, so mark an njit function that calls kernels too."
 )
 SHOWN = 20  # rows
@@ -33,7 +34,7 @@ class Watch:
         self.tallies, self.lock, self.timer = Tallies(max_megabytes), threading.RLock(), CompileTimer()
         self.began: float | None = None
         self.outside = 0.0  # the block's seconds outside kernels, compiling apart
-        self.followed = False
+        self.followed, self.running = False, threading.local()
 
     def __enter__(self) -> Self:
         if self.began is not None:
@@ -54,33 +55,45 @@ class Watch:
         """A clock that stands still while numba compiles."""
         return time.perf_counter() - self.timer.seconds
 
-    def note(self, kernel: Kernel, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        entered, server = self.now(), kernel.server
+    def note(self, kernel: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        entered, running = self.now(), vars(self.running).setdefault("kernels", [])
         try:
             whole = len(arguments) == len(kernel.parameters) and not keywords
             values = arguments if whole else kernel.bound(arguments, keywords)
             with self.lock:
-                snapshot = self.tallies.copied(tally := self.tallies.of(kernel, values), values)
+                tally = self.tallies.of(kernel, values)
+                snapshot = self.tallies.copied(
+                    tally, values, (lambda _: kernel.new_recording()) if kernel.hosted else Snapshot
+                )
         except LooplabError:  # the call has its own way to refuse these arguments
-            return server.run(arguments, keywords)
+            return kernel.run(arguments, keywords)
         compiled, failed, began = self.timer.seconds, False, self.now()
+        running.append([kernel, 0.0])  # with the seconds in the kernels that it calls
         try:
-            return server.run(arguments, keywords)
+            return (
+                kernel.record(snapshot, arguments, keywords)
+                if snapshot and kernel.hosted
+                else kernel.run(arguments, keywords)
+            )
         except Exception:
             failed = True
             raise
         finally:  # Ctrl-C arrives when compiled code returns, so that call counts
-            seconds = max(self.now() - began, 0.0)
+            seconds = max(self.now() - began - running.pop()[1], 0.0)
             with self.lock:
                 if not failed:
-                    tally.callers.add("Python")
+                    tally.callers.add(running[-1][0].py_func.__name__ if running else "Python")
                     if self.timer.seconds > compiled:
                         tally.cold.append(seconds)
                     else:
                         tally.calls, tally.spent = tally.calls + 1, tally.spent + seconds
                     if snapshot:
                         self.tallies.keep(tally, snapshot, seconds)
-                self.outside -= self.now() - entered
+                        tally.group.values = values if kernel.hosted else ()
+                if running:
+                    running[-1][1] += self.now() - entered
+                else:
+                    self.outside -= self.now() - entered
 
     def complete(self) -> Tallies:
         """The tallies, with the calls that kernels made of other kernels once the block has ended."""

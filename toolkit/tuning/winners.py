@@ -22,7 +22,8 @@ from toolkit.loops.reading.definitions import without_docstrings
 from toolkit.loops.target import host
 from toolkit.store.database import Store, StoreError
 
-FORMAT = 2  # of the fields that `winner_fields` adds to a run's result; the first release had none
+# Of the fields that `winner_fields` adds to a run's result. The first release had none, and the third has regions.
+FORMAT, HOSTED_FORMAT = 2, 3
 LOADED: dict[str, list[Winner]] = {}  # the winners of each file that was loaded, by its path
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -55,8 +56,10 @@ class Winner:
             self.identity["options"],
             self.identity["threads"],
         )
-        parts = [result.get(name) for name in ("config", "shapes", "arguments", "meaning", "kept", "call_seconds")]
-        return json.dumps([facts, parts, self.threaded], default=repr)
+        parts = [
+            result.get(name) for name in ("config", "shapes", "arguments", "meaning", "kept", "call_seconds", "regions")
+        ]
+        return json.dumps([facts, parts, self.threaded], default=repr, sort_keys=True)
 
     @property
     def function(self) -> str:
@@ -100,18 +103,6 @@ class Winner:
         """How far the tuned shapes are from these; without any, the largest are nearest."""
         tuned = logarithms(self.shapes)
         return sum(map(abs, map(operator.sub, tuned, [50.0] * len(tuned) if shapes is None else logarithms(shapes))))
-
-    def obstacle(self, source: Source, options: str, knobs: Mapping[str, Sequence[Any]]) -> str:
-        """Why this is no winner for the function as it is now, on this machine; empty if it is one."""
-        if self.strangeness and not self.kernel:
-            return f"it was tuned on another CPU ({self.identity['CPU']})"
-        if self.identity["options"] != options:
-            return f"it was tuned with other options ({self.identity['options']})"
-        if not means(self.identity, self.result, source):
-            return "the function, or a value or helper that it uses, has been edited since"
-        if any(self.config.get(name, ...) not in values for name, values in knobs.items()):
-            return "your knobs have other values now"
-        return ""
 
     def warn(self, obstacle: str, stacklevel: int = 2) -> None:
         """Say, once, that a file's winner does not fit."""
@@ -181,13 +172,13 @@ def means(identity: Mapping[str, Any], result: Mapping[str, Any], source: Source
 
 def origin(source: Source) -> str:
     """All that generated code depends on, besides its configuration."""
-    return digest(repr((source.meaning, source.winners, fingerprint(), numba.__version__, str(host()))))
+    return digest(repr((source.meaning, source.options, source.winners, fingerprint(), numba.__version__, str(host()))))
 
 
-def described(parameters: Sequence[str], values: Sequence[Any], by_numpy: bool = False) -> dict[str, Any]:
+def described(parameters: Sequence[str], values: Sequence[Any]) -> dict[str, Any]:
     """What sizes may follow from, besides the arrays' shapes: their strides, and the numbers among the arguments.
 
-    Where NumPy runs the function, its own numbers follow other rules than Python's, so they are marked. A string
+    NumPy's own numbers follow other rules than Python's, so they are marked. A string
     may be private, so the empty string stands for it.
     """
 
@@ -197,7 +188,7 @@ def described(parameters: Sequence[str], values: Sequence[Any], by_numpy: bool =
         if isinstance(value, np.ndarray):
             return {"shape": list(value.shape)}
         if isinstance(value, np.number | np.bool_):
-            return {"numpy": plain(value.item())} if by_numpy else plain(value.item())
+            return {"numpy": plain(value.item())}
         if isinstance(value, str):
             return ""
         return value if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)) else None
@@ -214,6 +205,6 @@ def known_winners(name: str) -> list[Winner]:
     except StoreError as error:
         warnings.warn(f"{error} Stored schedules are not used.", stacklevel=5)
         rows = []
-    known = [row for row in rows if "CPU" in row[1] and "config" in row[2] and row[2].get("format", 1) <= FORMAT]
+    known = [row for row in rows if "CPU" in row[1] and "config" in row[2] and row[2].get("format", 1) <= HOSTED_FORMAT]
     filed = [winner for winners in list(LOADED.values()) for winner in winners if winner.function == name]
     return [Winner(*row) for row in known if "shapes" in row[2]] + filed

@@ -10,12 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from toolkit.core.errors import LooplabError
-from toolkit.loops.loading import digest
-from toolkit.loops.reading.capture import Source
-from toolkit.loops.reading.definitions import without_docstrings
 from toolkit.tuning.winners import Winner
 
-VERSION, HEADING = 1, "looplab winners"
+VERSION, HEADING = 2, "looplab winners"
 MARKER = re.compile(r"^(<{7}|={7}|>{7}|\|{7})( |$)", re.MULTILINE)
 
 
@@ -31,6 +28,20 @@ def is_text(value: Any) -> bool:
     return isinstance(value, str)
 
 
+def is_region(value: Any) -> bool:
+    return isinstance(value, dict) and all(fits(value.get(name)) for name, fits in REGION_FIELDS.items())
+
+
+REGION_FIELDS: dict[str, Callable[[Any], bool]] = {
+    "statements": lambda value: bool(value) and list_of(is_text)(value),
+    "meaning": is_text,
+    "types": is_text,
+    "shapes": list_of(list_of(is_count)),
+    "time_loop": lambda value: isinstance(value, bool),
+    "form": is_text,
+    "nests": list_of(lambda value: isinstance(value, dict)),
+    "as_written": lambda value: isinstance(value, bool),
+}
 FIELDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "kernel": ("module:function", lambda v: is_text(v) and bool(re.fullmatch(r"[^:\n]+:[\w.<>]+", v))),
     "types": ("a list of texts", list_of(is_text)),
@@ -44,12 +55,8 @@ FIELDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "as_written": ("true or false", lambda value: isinstance(value, bool)),
     "definition": ("text, or left out", lambda value: value is None or is_text(value)),
     "config": ("an object", lambda value: isinstance(value, dict)),
+    "regions": ("a list of regions, or left out", lambda value: value is None or list_of(is_region)(value)),
 }
-
-
-def definition_of(source: Source) -> str:
-    """Equal for all kernels of one factory, whatever values they close over, until their function is edited."""
-    return digest(without_docstrings(source.function))
 
 
 def without_strings(value: Any) -> Any:
@@ -61,12 +68,16 @@ def without_strings(value: Any) -> Any:
     return "" if is_text(value) else value
 
 
-def entry_of(kernel: str, winner: Winner, source: Source) -> dict[str, Any]:
-    identity, (cpu, _, instructions) = winner.identity, winner.identity["CPU"].rpartition(", ")
+def entry_of(address: str, winner: Winner, meaning: str, definition: str) -> dict[str, Any]:
+    """`meaning` and `definition` are the kernel's, for a winner that has not recorded them."""
+    identity, result, (cpu, _, instructions) = winner.identity, winner.result, winner.identity["CPU"].rpartition(", ")
+    regions = (
+        [{name: own[name] for name in REGION_FIELDS} for own in result["regions"]] if "regions" in result else None
+    )
     values = (
-        kernel, winner.types, winner.shapes, instructions, cpu, identity["threads"] if winner.threaded else 1,
-        identity["options"], source.meaning, winner.result.get("arguments", {}),
-        bool(winner.result.get("kept")), definition_of(source) if "<locals>" in kernel else None, winner.config,
+        address, winner.types, winner.shapes, instructions, cpu, identity["threads"] if winner.threaded else 1,
+        identity["options"], result.get("meaning", meaning), result.get("arguments", {}), bool(result.get("kept")),
+        result.get("definition") or definition, winner.config, regions,
     )  # fmt: skip
     return json.loads(json.dumps(dict(zip(FIELDS, values, strict=True)), default=lambda value: value.tolist()))
 
@@ -76,6 +87,7 @@ def winner_of(entry: dict[str, Any], place: str) -> Winner:
     identity |= {name: entry[name] for name in ("options", "threads")}
     result = {name: entry[name] for name in ("shapes", "meaning", "arguments", "config")}
     result |= {"kept": entry["as_written"], "call_seconds": math.inf, "definition": entry.get("definition")}
+    result |= {"regions": entry["regions"]} if entry.get("regions") is not None else {}
     return Winner(place, identity, result, module="", kernel=entry["kernel"])
 
 
@@ -113,7 +125,7 @@ def read(path: Path) -> list[tuple[dict[str, Any], str]]:
     version = document.get(HEADING) if isinstance(document, dict) else None
     if is_count(version) and document[HEADING] > VERSION:
         raise LooplabError(f"{path} has version {version}, and this Looplab reads {VERSION}. Upgrade Looplab.")
-    if version != VERSION or not isinstance(document.get("winners"), list):
+    if version not in (1, VERSION) or not isinstance(document.get("winners"), list):
         raise LooplabError(f'{path} is not a file of winners, which has the fields "{HEADING}" and "winners".')
     starts = [text.count("\n", 0, found.start()) + 1 for found in re.finditer(r'"meaning"\s*:', text)]
     named = [text.count("\n", 0, found.start()) + 1 for found in re.finditer(r'"kernel"\s*:\s*"[^"]*:', text)]

@@ -9,7 +9,7 @@ from typing import Any
 from toolkit.loops.reading.observe import Seen
 from toolkit.loops.runtime.values import size_of
 from toolkit.loops.sites import Site
-from toolkit.loops.tree import Affine
+from toolkit.loops.tree import Affine, Refusal
 
 
 def unit_strides(site: Site) -> dict[str, int]:
@@ -28,6 +28,9 @@ def fitting(site: Site, margins: Iterable[Affine]) -> list[str]:
     tightest: dict[Any, int] = {}
     for margin in margins:
         tightest[margin.terms] = min(margin.offset, tightest.get(margin.terms, margin.offset))
+    sizes = [*map(Affine, tightest), *(n.sections[1].stop - n.sections[1].start for n in site.nests if n.sections)]
+    if any(name.partition(".")[0] not in site.inputs for size in sizes for name in size.names):
+        raise Refusal(site.line, "the length of a loop depends on the data")
     conditions = []
     for terms, offset in tightest.items():
         opposite = Affine(terms, offset) * -1

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
+import numba
+import numpy as np
 from numba import types
 
 from toolkit.loops.reading.observe import Seen, Visits, sizes_in
 from toolkit.loops.reading.scalars import PARTS, Unsupported, held_as, kind_of
+from toolkit.loops.reading.scopes import Held
 from toolkit.loops.reading.values import Array, Complex, Indices, Scalar, converted, joined, loading, parts
 from toolkit.loops.runtime.linking import type_names
 from toolkit.loops.tree import (
@@ -46,17 +50,17 @@ class Rules:
     """Whose result is wanted, and what may be done to get it."""
 
     flags: tuple[str, ...]  # the liberties with floats
-    numpy: bool = False  # the result is NumPy's, since numba refuses the function
-    raises: bool = False  # a division by zero raises
-    checks: bool = False  # the same, in a helper that is read all the same: such a call falls back
+    numpy: bool = False  # the result is that of Python and NumPy, and not numba's
+    checks: bool = False  # under numba's rules, a division by zero raises
     blas: bool = False  # products of matrices are left to the BLAS
-    pythons: bool = False  # the numbers are Python's own, in a function that follows NumPy's rules
+    in_order: bool = False  # loops are compiled as they are written, with no schedule
 
 
 class Builder:
     """`inputs` holds the site's parameters with their types, and `prelude` what to compute before it.
 
-    None of `margins` may be negative. Where the variable `failed` is set, the function as written must run.
+    None of `margins` may be negative. Where the variable `failed` is set, the function as written must run. If Python
+    is the host, the tree exits at such a place instead. It stays `hosted` while a helper is read by numba's rules.
     """
 
     def __init__(self, names: Names, rules: Rules, namespace: Mapping[str, Any], visits: Visits) -> None:
@@ -73,9 +77,15 @@ class Builder:
         self.loops: list[Loop] = []
         self.out: list[Statement] = []
         self.weak: set[Scalar] = set()  # Python's own numbers, which NumPy gives the type of the array beside them
-        self.totals: set[Scalar] = set()  # those of them that the outermost loop hands from step to step
+        self.mixed: set[Scalar] = set()  # numbers that are Python's in some steps, and NumPy's in others
+        self.texts: dict[Scalar, str] = {}  # how Python names the floats and booleans that the site does not change
+        self.pairwise: set[str] = set()  # the totals of sums whose terms NumPy adds in an order of its own
+        self.approximated: set[tuple[str, str]] = set()  # NumPy's own elementary functions, by name and kind
+        self.own_loops: set[str] = set()  # the loops that stand for one of the user's
+        self.hosted = rules.numpy
+        self.totals: set[Scalar] = set()  # Python's numbers that the outermost loop hands from step to step
         self.failed = Var("bool", "")
-        self.line, self.in_rows = 0, names.runtime("in_rows")
+        self.line, self.in_rows = 0, "in_rows" if self.hosted else names.runtime("in_rows")
         self.works = False  # whether it computes with whole arrays
 
     # Sizes
@@ -92,15 +102,42 @@ class Builder:
             name = known.get(text) or self.names.fresh(f"fixed_{len(self.prelude)}")
             self.prelude[name] = text
         if name not in self.inputs:
-            self.sights[name] = seen or (lambda scope: Seen.of(eval(text, dict(self.namespace), scope)))
+            self.sights[name] = seen or (lambda scope: Seen.of(eval(text, {"math": math, **self.namespace}, scope)))
             for run, variables in zip(self.runs, self.visits.variables, strict=True):
                 run |= seen_inputs({name: self.sights[name]}, variables | run)
         if not is_array:
             self.inputs[name] = "int64" if "int" in kind else kind
+            self.texts[Var(kind, name)] = name
             return held_as(Affine.of(name), kind) if "int" in kind else Var(kind, name)
         self.inputs[name] = in_pairs(type_names([given_type])[0])
         shape = tuple(Affine.of(f"{name}.shape[{axis}]") for axis in range(given_type.ndim))
-        return self.stored(name, kind, shape, given_type.layout, whole=True)
+        array = self.stored(name, kind, shape, given_type.layout, whole=True)
+        if not self.hosted or array.layout != "A" or array.ndim < 2:
+            return array
+        # NumPy lays out a result as its operands lie, so the order of their strides must be known.
+        steps = [abs(step) for step in self.runs[0][name].strides]
+        if steps not in (sorted(steps), sorted(steps, reverse=True)):
+            raise Unsupported(f"the axes of {name} lie in neither C's order nor Fortran's")
+        return replace(array, columns=steps[0] < steps[-1] and steps[0] != 0)
+
+    def text_of(self, value: Any) -> str | None:
+        """The Python that gives one of Python's own numbers before the site, if it can be had there."""
+        if isinstance(value, Const):
+            return value.text.replace("float64", "float")
+        if self.is_invariant(value):
+            return str(value)
+        return self.texts.get(value) if self.is_weak(value) else None
+
+    def evaluated(self, text: str) -> Any:
+        """What Python gives for an expression of the inputs, on the first observed run."""
+        inputs = {name: int(value) if isinstance(value, np.integer) else value for name, value in self.runs[0].items()}
+        return eval(text, {"math": math}, inputs)
+
+    def computed(self, text: str, example: Any) -> Expr:
+        """One of Python's numbers, which is computed before the site."""
+        value = self.given(text, numba.typeof(example), lambda scope: eval(text, {"math": math}, scope))
+        self.weak.add(value)
+        return value
 
     def stored(self, name: str, kind: str, shape: tuple[Affine, ...], layout: str, whole: bool) -> Array:
         def at(indices: Indices) -> Scalar:
@@ -114,7 +151,8 @@ class Builder:
         if not data or not isinstance(index, Affine):
             return index
         rest: Expr = index.given(dict.fromkeys(self.most, 0))
-        return reduce(plus, [times(Var("int64", name), n) for name, n in data], rest)
+        self.weak.add(found := reduce(plus, [times(Var("int64", name), n) for name, n in data], rest))
+        return found
 
     def numbers(self, amount: Affine) -> list[int]:
         """What a size was on each observed run; empty if that is not known."""
@@ -140,6 +178,12 @@ class Builder:
         if any(low.names & self.most.keys() for low in lows):
             return False
         return all(2 * sum(n < 0 for n in found) <= len(found) - 1 for found in map(self.numbers, lows) if found)
+
+    def surely(self, margin: Affine) -> bool:
+        """Rely on an amount not being negative, if that is likely."""
+        if likely := self.likely(margin):
+            self.assume(margin, "")
+        return likely
 
     def assume(self, margin: Affine, reason: str) -> None:
         """Rely on an amount not being negative. `reason` says what it means if it is."""
@@ -229,7 +273,9 @@ class Builder:
 
     def fail_if(self, test: Expr) -> None:
         self.failed = self.failed if self.failed.name else Var("bool", self.names.fresh("failed"))
-        self.out.append(Assign(self.failed.name, Op("bool", "|", (self.failed, cast(test, "bool"))), self.line))
+        test = cast(test, "bool")
+        value = Op("bool", "exits", (test,)) if self.hosted else Op("bool", "|", (self.failed, test))
+        self.out.append(Assign(self.failed.name, value, self.line))
 
     def fail(self) -> None:
         self.fail_if(TRUE)
@@ -253,8 +299,13 @@ class Builder:
     def copied(self, value: Any, name: str = "value") -> Any:
         variable = self.variable(name, value.kind)
         self.put(variable, value)
-        self.weak |= {variable} if self.is_weak(value) else set()
-        return variable
+        return self.like(variable, value)
+
+    def like(self, new: Any, old: Any) -> Any:
+        """A number that is Python's own wherever the old one is."""
+        self.weak |= {new} if self.is_weak(old) else set()
+        self.mixed |= {new} if old in self.mixed else set()
+        return new
 
     def kept(self, value: Any) -> Any:
         """A value that later assignments cannot change."""
@@ -262,7 +313,10 @@ class Builder:
             return list(map(self.kept, value))
         if isinstance(value, Array):
             return value if value.base and not value.mask else self.materialised(value, "temporary")
-        return self.copied(value) if isinstance(value, Scalar) and not isinstance(value, Affine | Const) else value
+        lasts = (
+            not isinstance(value, Scalar) or isinstance(value, Affine | Const) or (self.hosted and self.text_of(value))
+        )
+        return value if lasts else self.copied(value)
 
     def shared(self, value: Any) -> Any:
         """A value that is cheap to write several times."""
@@ -270,11 +324,13 @@ class Builder:
         if not any(isinstance(piece, Op | Load) for piece in pieces):
             return value
         result = joined([self.copied(part) if isinstance(part, Op | Load) else part for part in parts(value)])
-        self.weak |= {result} if self.is_weak(value) else set()
-        return result
+        return self.like(result, value)
 
     def is_weak(self, value: Any) -> bool:
         return isinstance(value, Affine | Const) or (isinstance(value, Scalar) and value in self.weak)
+
+    def holding(self, value: Scalar) -> Held:
+        return Held(value.kind, self.is_weak(value), value in self.mixed)
 
     def allocated(self, name: str, kind: str, shape: Sequence[Affine], layout: str = "C") -> Array:
         """An array in Fortran's order is the transpose of one in C's."""

@@ -69,7 +69,7 @@ class Source:
     compiled: tuple[Any, ...] = ()  # the helpers that numba compiled earlier, and that read what may have changed
     winners: str = ""  # lines that put the winners of `kernels` in their place
     plain: frozenset[str] = frozenset()  # the helpers that numba cannot call
-    by_numpy: bool = False  # whether Python runs the function, since numba refuses it
+    by_numpy: bool = False  # whether Python runs it, as the reference for a function that numba is slow to compile
 
     @property
     def name(self) -> str:
@@ -90,10 +90,14 @@ class Source:
 
     def embedded(self, text: str) -> str:
         """Generated text with the held values spelled out, so that it stands alone."""
-        for token, value in self.held.items():
-            decode = f"__import__('base64').b64decode({base64.b64encode(pickled(value))!r})"
-            text = text.replace(f"__held__[{token!r}]", f"{self.numba}.cloudpickle.loads({decode})")
-        return text
+        return embedded(text, self.held, self.numba)
+
+
+def embedded(text: str, held: Mapping[str, Any], numba_name: str) -> str:
+    for token, value in held.items():
+        decode = f"__import__('base64').b64decode({base64.b64encode(pickled(value))!r})"
+        text = text.replace(f"__held__[{token!r}]", f"{numba_name}.cloudpickle.loads({decode})")
+    return text
 
 
 def jit_options(dispatcher: Any) -> dict[str, Any]:
@@ -115,9 +119,8 @@ def capture(
     strict = {name: value for name, value in options.items() if name in ("error_model", "locals")}
     keywords = captor.keywords(options), captor.keywords(strict | {"boundscheck": True})
     declared = captor.signatures(signatures)
-    preamble = "\n".join([*sorted(set(captor.imports)), *[""] * bool(captor.definitions), *captor.definitions]).rstrip()
     return Source(
-        main, lines, preamble, captor.helpers, *keywords, frozenset(captor.names.taken), captor.numba, declared,
+        main, lines, captor.preamble, captor.helpers, *keywords, frozenset(captor.names.taken), captor.numba, declared,
         (main, *captor.trees), values, captor.held, captor.kernels, tuple(captor.compiled), "", frozenset(captor.plain),
     )  # fmt: skip
 
@@ -168,7 +171,10 @@ def without_knobs(tree: ast.FunctionDef, knobs: Mapping[str, Any], as_parameters
 
 
 class Captor:
-    def __init__(self, tree: ast.FunctionDef, fastmath: bool) -> None:
+    """If Python is the host, helpers and other kernels are captured as the plain functions that they are."""
+
+    def __init__(self, tree: ast.FunctionDef, fastmath: bool, hosted: bool = False) -> None:
+        self.in_numba = not hosted
         self.names, self.fastmath = Names({tree.name, *dir(builtins)}), fastmath
         self.local_names = identifiers(tree) - self.free_names(tree)
         self.imports: list[str] = []
@@ -181,6 +187,10 @@ class Captor:
         self.plain: set[str] = set()
         self.known: dict[tuple[str, int], tuple[str, Any]] = {}
         self.numba = self.define("numba", numba)
+
+    @property
+    def preamble(self) -> str:
+        return "\n".join([*sorted(set(self.imports)), *[""] * bool(self.definitions), *self.definitions]).rstrip()
 
     def free_names(self, tree: ast.FunctionDef) -> set[str]:
         tables, free = symtable.symtable(ast.unparse(tree), "kernel", "exec").get_children(), set()
@@ -227,6 +237,8 @@ class Captor:
         self.names.taken |= self.local_names
         name = self.names.fresh(wanted)
         self.known[key] = name, value  # holding the value keeps its id from being reused
+        if getattr(type(value), "hosted", False) is True:
+            value = value.under_numba if self.in_numba else value.py_func
         if isinstance(value, types.ModuleType):
             self.imports.append(import_line(value, name))
             self.imports += [UNFROZEN] * is_users(value.__name__)
@@ -234,7 +246,7 @@ class Captor:
             self.dispatcher(name, value)
         elif stencil := internals.stencil_parts(value):
             self.helper(name, stencil[0], f"stencil({self.keywords(stencil[1])})", inline=False)
-        elif isinstance(value, types.FunctionType) and is_users(value.__module__):
+        elif isinstance(value, types.FunctionType) and is_users(value.__module__) and value.__name__ != "<lambda>":
             self.plain_function(name, value)
         elif isinstance(value, Tunable):
             self.kernels[name] = value
@@ -270,7 +282,9 @@ class Captor:
     ) -> None:
         arguments = ", ".join(filter(None, [self.signatures(signatures), self.keywords(options)]))
         inline = self.follows(options) and not getattr(value, "exact", False)
+        outer, self.in_numba = self.in_numba, True
         self.helper(name, value.py_func, f"njit({arguments})", inline, scope, knobs)
+        self.in_numba = outer
 
     def follows(self, options: Mapping[str, Any]) -> bool:
         """Whether a helper with these options may come under its caller's rules."""
@@ -287,7 +301,7 @@ class Captor:
         knobs: Mapping[str, Sequence[Any]] | None = None,
     ) -> None:
         tree = self.closed(function, definition(function)[0], scope or outside_values(function))
-        if tree.args.kwonlyargs:
+        if tree.args.kwonlyargs and decorator:
             tree = without_knobs(tree, {knob: values[0] for knob, values in (knobs or {}).items()})
         tree.name = name
         self.definitions.append(f"\n@{self.numba}.{decorator}" * bool(decorator) + f"\n{ast.unparse(tree)}\n\n")
@@ -296,9 +310,11 @@ class Captor:
             self.helpers[name] = tree
 
     def plain_function(self, name: str, function: Any) -> None:
+        if not self.in_numba:
+            return self.helper(name, function, "", inline=False)
         try:
             options = internals.jitable_options(function)
-        except (ValueError, AttributeError, numba.NumbaError):  # numba cannot call it, so NumPy runs the kernel
+        except (ValueError, AttributeError, numba.NumbaError):  # numba cannot call it
             self.helper(name, function, "", inline=True)
             self.plain.add(name)
             return

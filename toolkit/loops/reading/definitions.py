@@ -4,14 +4,19 @@ from __future__ import annotations
 import __future__
 
 import ast
+import contextlib
 import dis
 import inspect
+import linecache
 import types
+import weakref
 from typing import Any
 
 from toolkit.core.errors import LooplabError
+from toolkit.loops.loading import digest
 
 NAMING = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare, dis.opmap["BINARY_OP"]}
+HELPERS: weakref.WeakKeyDictionary[types.CodeType, ast.FunctionDef] = weakref.WeakKeyDictionary()
 
 
 class NoSource(LooplabError):
@@ -42,6 +47,25 @@ def definition(function: Any) -> tuple[ast.FunctionDef, dict[int, str]]:
     return tree, dict(enumerate((line.strip() for line in lines), first))
 
 
+def any_definition(function: types.FunctionType) -> ast.FunctionDef:
+    """The tree of a helper, which may be a lambda."""
+    code = function.__code__
+    if code not in HELPERS:
+        HELPERS[code] = lambda_definition(code) if code.co_name == "<lambda>" else definition(function)[0]
+    return HELPERS[code]
+
+
+def lambda_definition(code: types.CodeType) -> ast.FunctionDef:
+    with contextlib.suppress(SyntaxError):
+        for node in ast.walk(ast.parse("".join(linecache.getlines(code.co_filename)))):
+            if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno:
+                tree: Any = ast.parse("def helper(): pass").body[0]
+                tree.args, tree.body = node.args, [ast.copy_location(ast.Return(node.body), node)]
+                if compiles_to(tree, code.replace(co_name=tree.name)):
+                    return tree
+    raise NoSource("The source of a lambda cannot be found.")
+
+
 def compiles_to(tree: ast.FunctionDef, code: types.CodeType) -> bool:
     if tree.name != code.co_name or "@pytest_ar" in code.co_names:  # pytest rewrites a function that asserts
         return tree.name == code.co_name
@@ -57,6 +81,10 @@ def operands_in(code: types.CodeType) -> list[Any]:
     """The names, constants and operators in their order. How a name is reached depends on where the function stands."""
     values = [step.argval for step in dis.get_instructions(code) if step.opcode in NAMING]
     return [operands_in(value) if isinstance(value, types.CodeType) else repr(value) for value in values]
+
+
+def definition_digest(tree: ast.FunctionDef) -> str:
+    return digest(without_docstrings(ast.unparse(tree)))
 
 
 def without_docstrings(text: str) -> str:

@@ -1,13 +1,12 @@
-"""Types under NumPy's rules, where a variable has whichever type it was last given.
+"""Types under Python's rules, where a variable has whichever type it was last given.
 
-The example run suggests the types. It may have missed a branch, so a site trusts only those at its entry, which each
-call tests, and works out the rest from its assignments.
+The types of a region's inputs are those of their values, and each call tests them. All other types follow from the
+assignments. A loop may give a variable a wider type than it was first read with, and then the reading starts again.
 """
 
 from __future__ import annotations
 
 import ast
-from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
@@ -15,10 +14,13 @@ from typing import Any
 import numba
 import numpy as np
 
-from toolkit.loops.reading.inference import Types, bound_names, key_of, local_names, targets, uses
-from toolkit.loops.reading.observe import Seen, Visits
+from toolkit.loops.reading.inference import key_of
+from toolkit.loops.reading.observe import Seen
 from toolkit.loops.reading.scalars import PARTS, Unsupported, is_float, unified
 from toolkit.loops.reading.scopes import Function, Held
+
+UNKNOWN = numba.types.pyobject
+SOME_ARRAY = numba.types.float64[::1]  # for a name of which it is only known that it holds an array
 
 
 class Widened(Exception):
@@ -26,53 +28,46 @@ class Widened(Exception):
 
 
 def observed_type(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return numba.types.Tuple.from_types(list(map(observed_type, value)))
-    try:
-        if isinstance(value, Seen):
-            return numba.types.Array(numba.from_dtype(value.dtype), len(value.shape), value.layout)
-        return numba.typeof(value)
-    except Exception:  # numba has no type for it
-        return numba.types.pyobject
+    if isinstance(value, Seen):
+        return numba.types.Array(numba.from_dtype(value.dtype), len(value.shape), value.layout)
+    return numba.typeof(value)
 
 
 def is_pythons(value: Any) -> bool:
-    return all(map(is_pythons, value)) if isinstance(value, tuple) else not isinstance(value, np.generic | Seen)
+    return not isinstance(value, np.generic | Seen)
 
 
-def observed_types(tree: ast.FunctionDef, visits: Mapping[int, Visits]) -> tuple[Types, frozenset[int]]:
-    """The types that the variables had in Python, and the keys of those that held its own numbers."""
-    types, weak, local = Types(), set(), local_names(tree)
-    for statement in (node for node in ast.walk(tree) if isinstance(node, ast.stmt)):
-        for key, names in ((key_of(statement), uses(statement)), (-key_of(statement), targets(statement))):
-            variables = visits[key].variables[-1] if key in visits and visits[key].variables else {}
-            for name in (name for name in names if name.id in local):
-                reached = name.id in variables
-                types[key_of(name)] = observed_type(variables[name.id]) if reached else numba.types.pyobject
-                weak |= {key_of(name)} if reached and is_pythons(variables[name.id]) else set()
-    return types, frozenset(weak)
+def with_types(function: Function, node: ast.AST, entry: Mapping[str, Any], arrays: Collection[str]) -> Function:
+    """The function, with a type for each name in a statement or a helper.
 
-
-def as_entered(function: Function, node: ast.stmt, entry: Mapping[str, Any], own: Collection[str]) -> Function:
-    """The function, with the types at a site's `entry` for what one of its statements takes from outside."""
-    inner = [part for part in ast.walk(node) if isinstance(part, ast.stmt)]
-    updated = [s.target.id for s in inner if isinstance(s, ast.AugAssign) and isinstance(s.target, ast.Name)]
-    in_place = Counter(name for name in updated if isinstance(entry.get(name), Seen))
-    rebound = Counter(bound_names(node) if isinstance(node, ast.For) else ()) - in_place
-    outside = entry.keys() - {*own, *rebound}
-    given = {key_of(name): entry[name.id] for statement in inner for name in uses(statement) if name.id in outside}
-    weak = function.weak - given.keys() | {key for key, value in given.items() if is_pythons(value)}
-    return replace(function, types=function.types | {k: observed_type(v) for k, v in given.items()}, weak=weak)
+    `entry` holds the values that come from outside the region, and `arrays` names those that the region has made.
+    """
+    types, weak = dict(function.types), set(function.weak)
+    for name in (part for part in ast.walk(node) if isinstance(part, ast.Name) and part.id not in function.namespace):
+        if name.id in arrays or (name.id not in entry and (key_of(node), name.id) in function.arrays):
+            types[key_of(name)] = SOME_ARRAY
+        elif name.id in entry:
+            types[key_of(name)] = observed_type(entry[name.id])
+            weak |= {key_of(name)} if is_pythons(entry[name.id]) else set()
+        else:
+            types[key_of(name)] = UNKNOWN
+    return replace(function, types=types, weak=frozenset(weak))
 
 
 def holding_both(name: str, a: Held, b: Held) -> Held:
-    """Python's own number can share a variable with NumPy's float, which it would become in any arithmetic."""
+    """Python's own number can share a variable with one of NumPy's, which it would become in any arithmetic."""
+    if a.guessed:
+        return b
+    mixed = a.mixed or b.mixed or (a.kind, a.weak) != (b.kind, b.weak)
     if a.kind == b.kind or (a.weak and b.weak):
-        return Held(unified([a.kind, b.kind]), a.weak and b.weak)
+        return Held(unified([a.kind, b.kind]), a.weak and b.weak, mixed)
     for weak, strong in ((a, b), (b, a)):
-        if weak.weak and (strong.kind in PARTS or (is_float(strong.kind) and weak.kind not in PARTS)):
-            return strong
-    first, second = (
-        f"{'a Python ' * one.weak}{one.kind.removesuffix('64') if one.weak else one.kind}" for one in (a, b)
-    )
+        if weak.weak and rank(weak.kind) <= rank(strong.kind):
+            return replace(strong, mixed=True)
+    first, second = (f"a Python {one.kind.removesuffix('64')}" if one.weak else f"NumPy's {one.kind}" for one in (a, b))
     raise Unsupported(f"{name} is {first} in one place and {second} in another; give it one type, or use two names")
+
+
+def rank(kind: str) -> int:
+    """Booleans, integers, floats and complex numbers, in that order."""
+    return 3 if kind in PARTS else 2 if is_float(kind) else int(kind != "bool")

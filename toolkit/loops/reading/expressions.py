@@ -21,7 +21,7 @@ from toolkit.loops.reading.building import Builder
 from toolkit.loops.reading.indexing import Slice, indexed, transposed
 from toolkit.loops.reading.inference import key_of
 from toolkit.loops.reading.numpy_functions import METHODS, READ, array_of, called, paired, part, whole
-from toolkit.loops.reading.operations import applied, is_conversion, strong
+from toolkit.loops.reading.operations import applied, either, is_conversion, strong, weak
 from toolkit.loops.reading.reductions import product, reduced
 from toolkit.loops.reading.scalars import Unsupported, as_index, held_as, kind_of, unified
 from toolkit.loops.reading.scopes import Scope
@@ -64,25 +64,24 @@ class ExpressionReader(Builder, ABC):
     def truth(self, node: ast.expr) -> Any:
         return converted(self.scalar(node), "bool")
 
-    def taken(self, text: str, seen: Any, weak: bool = False) -> Any:
+    def taken(self, text: str, seen: Any, pythons: bool = False) -> Any:
         """A value from outside the site."""
         if isinstance(seen, types.BaseTuple):
-            return [self.taken(f"{text}[{n}]", member, weak) for n, member in enumerate(seen)]
+            return [self.taken(f"{text}[{n}]", member, pythons) for n, member in enumerate(seen)]
         if isinstance(seen, types.Omitted):
             seen = numba.typeof(seen.value)
         if isinstance(seen, types.NoneType | types.DType | types.NumberClass | types.Dispatcher):
             return None if isinstance(seen, types.NoneType) else seen
-        return self.marked(self.given(text, seen), weak)
+        return self.marked(self.given(text, seen), pythons)
 
-    def marked(self, value: Any, weak: bool) -> Any:
-        if not self.rules.numpy or not isinstance(value, Scalar) or weak == self.is_weak(value):
+    def marked(self, value: Any, pythons: bool) -> Any:
+        if not self.rules.numpy or not isinstance(value, Scalar) or pythons == self.is_weak(value):
             return value
-        self.weak |= {value} if weak else set()
-        return value if weak else strong(self, value)
+        self.weak |= {value} if pythons else set()
+        return value if pythons else strong(self, value)
 
     def name(self, node: ast.Name) -> Any:
         scope, seen = self.scope, self.scope.type_of(node)
-        weak = key_of(node) in scope.function.weak
         if node.id in scope.bindings:
             bound = scope.bindings[node.id]
             if self.rules.numpy or not isinstance(seen, types.Number | types.Boolean):
@@ -92,10 +91,12 @@ class ExpressionReader(Builder, ABC):
         if seen is None:
             raise Unsupported(f"the type of {node.id} is not known")
         if node.id not in scope.assignments:
-            return self.taken(node.id, seen, weak)
+            return self.taken(node.id, seen, key_of(node) in scope.function.weak)
         if isinstance(seen, types.Array):
             raise Unsupported(f"the array {node.id} is exchanged for another inside the loop")
         variable = self.variable_named(node.id, seen)
+        if node.id in scope.is_set:
+            self.fail_if(Op("bool", "not", (scope.is_set[node.id],)))
         if self.rules.numpy:
             return variable
         if isinstance(variable, list):
@@ -103,6 +104,9 @@ class ExpressionReader(Builder, ABC):
         return converted(variable, kind_of(seen))
 
     def constant(self, value: Any, node: ast.expr) -> Any:
+        if isinstance(value, slice):
+            start, stop = (None if bound is None else Affine((), bound) for bound in (value.start, value.stop))
+            return Slice(start, stop, value.step or 1)
         if isinstance(value, np.ndarray):
             return self.given(ast.unparse(node), numba.typeof(value))
         if isinstance(value, tuple):
@@ -126,7 +130,7 @@ class ExpressionReader(Builder, ABC):
                 return self.constant(constant, node)
             case ast.Name():
                 return self.name(node)
-            case ast.Tuple(members) | ast.List(members):
+            case ast.Tuple(members):
                 return [self.value(member) for member in members]
             case ast.Slice(start, stop, step):
                 bounds = [self.value(bound) if bound else None for bound in (start, stop)]
@@ -146,7 +150,8 @@ class ExpressionReader(Builder, ABC):
             case ast.BinOp(left, op, right):
                 return applied(self, SYMBOLS[type(op)], self.operands([left, right]))
             case ast.UnaryOp(ast.Not(), operand):
-                return Op("bool", "not", (self.truth(operand),))
+                opposite = Op("bool", "not", (self.truth(operand),))
+                return weak(self, opposite) if self.rules.numpy else opposite
             case ast.UnaryOp(op, operand):
                 return applied(self, UNARY[type(op)], [self.value(operand)])
             case ast.Compare(left, [op], [right]):
@@ -254,11 +259,15 @@ class ExpressionReader(Builder, ABC):
             if node.func.attr not in METHODS:
                 raise Unsupported(f"a call of .{node.func.attr} is not read")
             owner = [self.value(node.func.value)]
+            if node.func.attr not in ("conj", "conjugate") and not isinstance(owner[0], Array):
+                raise Unsupported(f".{node.func.attr} of a number is not read")
         elif function is NOT_OUTSIDE:
             function = self.value(node.func)
         elif function is not len and function not in READ and not is_known(function):
             raise Unsupported(f"a call of {getattr(function, '__name__', 'this function')} is not read")
-        arguments = [*owner, *map(self.value, node.args)]
+        takes_lists = owner or function in READ or function in (min, max)
+        listed = [ast.Tuple(a.elts) if takes_lists and isinstance(a, ast.List) else a for a in node.args]
+        arguments = [*owner, *map(self.value, listed)]
         keywords = {keyword.arg or "*": self.value(keyword.value) for keyword in node.keywords}
         if owner or function in READ:
             return called(self, METHODS[node.func.attr] if owner else READ[function], arguments, keywords)  # type: ignore
@@ -281,21 +290,25 @@ class ExpressionReader(Builder, ABC):
             with self.block() as out:
                 values.append(self.scalar(arm) if isinstance(arm, ast.expr) else arm)
             blocks.append(out)
+
+        def choose(numbers: Sequence[Any]) -> Any:
+            if not any(blocks) and not any(isinstance(number, Complex) for number in numbers):
+                return scalars.select(converted(test, "bool"), *numbers)  # type: ignore[arg-type]
+            result = self.variable("chosen", unified([number.kind for number in numbers]))
+            for block, number in zip(blocks, numbers, strict=True):
+                with self.block() as out:
+                    self.put(result, number)
+                block += out
+            self.out.append(If(converted(test, "bool"), *blocks, self.line))  # type: ignore[arg-type, call-arg]
+            return result
+
+        if self.rules.numpy:
+            if any(blocks) and len({value.kind for value in values}) > 1 and "int" in values[0].kind + values[1].kind:
+                raise Unsupported("a choice gives either of two types here; convert one")
+            return either(self, values, choose)
         if scalars.is_constant(test) and values[0].kind != values[1].kind:
             raise Unsupported(scalars.MIXED)
-        mixed = self.rules.numpy and len({(value.kind, self.is_weak(value)) for value in values}) > 1
-        if mixed and {value.kind for value in values} - {"float64", "int64", "bool"}:
-            raise Unsupported("a choice gives either of two types here; convert one")
-        weak = all(map(self.is_weak, values))
-        if not any(blocks) and not any(isinstance(value, Complex) for value in values):
-            return self.marked(scalars.select(converted(test, "bool"), *values), weak)  # type: ignore[arg-type]
-        result = self.variable("chosen", unified([value.kind for value in values]))
-        for block, value in zip(blocks, values, strict=True):
-            with self.block() as out:
-                self.put(result, value)
-            block += out
-        self.out.append(If(converted(test, "bool"), *blocks, self.line))  # type: ignore[arg-type, call-arg]
-        return self.marked(result, weak)
+        return choose(values)
 
 
 def is_known(function: Any) -> bool:

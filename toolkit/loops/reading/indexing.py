@@ -39,10 +39,16 @@ def indexed(on: Builder, array: Array, given: Sequence[Any]) -> Array | Scalar:
     missing = array.ndim - sum(part is not None and part is not ... for part in given)
     if missing < 0 or len(chosen) > 1 or any("int" not in part.kind or part.mask for part in chosen):
         raise Unsupported("this kind of index is not read")
+    if not all(part is None or part is ... or isinstance(part, Expr | Slice | Array) for part in given):
+        raise Unsupported("a list or a tuple of indices is not read; make it an array")
+    advanced = [place for place, part in enumerate(given) if isinstance(part, Expr | Array)]
+    if chosen and advanced[-1] - advanced[0] >= len(advanced):  # NumPy then puts the array's axes first
+        raise Unsupported("a slice between an array of indices and an integer is not read; index in two steps")
+    zero_axes = any(part is ... for part in given) and all(part is ... or isinstance(part, Expr) for part in given)
+    if zero_axes and not missing:
+        raise Unsupported("an array without axes is not read")
     given = [*given, ...] if not any(part is ... for part in given) else given
     given = [one for part in given for one in ([Slice()] * missing if part is ... else [part])]
-    if chosen and any(isinstance(part, Expr) for part in given[1:] if part is not chosen[0]) and len(given) > 2:
-        raise Unsupported("this kind of index is not read")
     if array.ndim == 1 and isinstance(given[0], Op) and len(given) == 1 and (cell := unflattened(on, array, given[0])):
         return cell
     stays = all(isinstance(part, Expr) for part in given)
@@ -58,6 +64,7 @@ def indexed(on: Builder, array: Array, given: Sequence[Any]) -> Array | Scalar:
             shape, texts = [*shape, length], [*texts, text]
             whole.append(text == ":" and bool(array.whole) and array.whole[axis])
         elif isinstance(part, Array):
+            part = on.kept(part) if on.rules.numpy else part
             with on.over(part.shape if on.rules.numpy else ()) as each:
                 if on.rules.numpy:
                     check_bounds(on, part.cell(each), array.shape[axis])
@@ -76,17 +83,21 @@ def indexed(on: Builder, array: Array, given: Sequence[Any]) -> Array | Scalar:
     if stays:
         return at(())
     if chosen or not array.base:
-        return Array(array.kind, tuple(shape), at)
+        if chosen and on.hosted and len(shape) > 1 and (advanced[0] or array.by_columns or chosen[0].by_columns):
+            return Array(array.kind, tuple(shape), at, layout="F" if len(shape) == 2 and advanced[0] else "C")
+        return Array(array.kind, tuple(shape), at, columns=array.by_columns)
     rest = [n for n, part in enumerate(given) if not isinstance(part, Expr)]
     ends = rest == list(range(rest[0], len(given))) and all(text == ":" for text in texts[rest[0] + 1 :])
     layout = "C" if array.layout == "C" and ends and getattr(given[rest[0]], "step", 1) == 1 else "A"
     text = f"{array.text}[{', '.join(texts)}]" * (bool(array.text) and all(texts))
-    return Array(array.kind, tuple(shape), at, array.base, text, tuple(whole), layout)
+    return Array(array.kind, tuple(shape), at, array.base, text, tuple(whole), layout, columns=array.by_columns)
 
 
 def place(on: Builder, array: Array, axis: int, given: Any, checked: bool) -> Expr:
     """An index counted from the start of an axis, except where the load itself will wrap it."""
     index, length = as_index(given), array.shape[axis]
+    if checked and given.kind == "uint64":
+        on.fail_if(Op("bool", "<", (index, Affine())))
     if isinstance(index, Affine) and not index.terms and index.offset < 0:
         index = length + index.offset
     own = bool(array.whole) and array.whole[axis]
@@ -102,10 +113,10 @@ def place(on: Builder, array: Array, axis: int, given: Any, checked: bool) -> Ex
     return Op("int64", "select", (Op("bool", "<", (index, Affine())), plus(index, on.plain(length)), index))
 
 
-def check_bounds(on: Builder, given: Any, length: Affine) -> None:
+def check_bounds(on: Builder, given: Any, length: Expr) -> None:
     """NumPy raises where numba would read outside an array."""
-    index = on.shared(as_index(given))
-    on.fail_if(Op("bool", "|", (Op("bool", "<", (index, length * -1)), Op("bool", ">=", (index, length)))))
+    index, length = on.shared(as_index(given)), on.plain(length)
+    on.fail_if(Op("bool", "|", (Op("bool", "<", (index, times(length, -1))), Op("bool", ">=", (index, length)))))
 
 
 def sliced(on: Builder, part: Slice, length: Affine) -> tuple[Expr, Affine, str]:
@@ -144,7 +155,7 @@ def sliced(on: Builder, part: Slice, length: Affine) -> tuple[Expr, Affine, str]
                 on.assume(margin, "")
             bounds = [str(bound) if bound else "" for bound in (part.start, part.stop)]
             fixed = all(bound is None or on.is_invariant(bound) for bound in (part.start, part.stop))
-            return start, count, f"{':'.join(bounds)}:{part.step}" * fixed
+            return start, count, ":".join(bounds + [str(part.step)] * (part.step != 1)) * fixed
     first, last = map(clamped, (part.start, part.stop), defaults)
     reach: Expr = Op("int64", "-", (first, last) if back else (last, first))
     reach = reach if step == 1 else Op("int64", "//", (plus(reach, Affine((), step - 1)), Affine((), step)))
@@ -161,7 +172,8 @@ def transposed(array: Array, order: Sequence[int]) -> Array:
     text = array.text and array.text + (".T" if reverses else f".transpose({', '.join(map(str, order))})")
     whole = tuple(array.whole[axis] for axis in order) if array.whole else ()
     shape = tuple(array.shape[axis] for axis in order)
-    return Array(array.kind, shape, lambda own: array.cell([own[n] for n in back]), array.base, text, whole, layout)
+    moved = Array(array.kind, shape, lambda own: array.cell([own[n] for n in back]), array.base, text, whole, layout)
+    return replace(moved, columns=array.by_columns != reverses)
 
 
 def reshaped(on: Builder, array: Array, wanted: Sequence[Affine]) -> Array:

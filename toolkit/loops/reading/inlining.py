@@ -1,31 +1,35 @@
-"""Reads a jitted helper's body in place of a call, so that its loops and branches are scheduled with the caller's."""
+"""Reads a helper's body in place of a call, so that its loops and branches are scheduled with the caller's."""
 
 from __future__ import annotations
 
 import ast
 import contextlib
 import functools
+import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numba
+import numpy as np
 from numba import types
+from numba.extending import is_jitted
 
 from toolkit.loops.reading.capture import outside_values
 from toolkit.loops.reading.definitions import NoSource, definition
+from toolkit.loops.reading.dynamic import rank
 from toolkit.loops.reading.expressions import NOT_OUTSIDE
 from toolkit.loops.reading.inference import keyed, variable_types
 from toolkit.loops.reading.liveness import Liveness
-from toolkit.loops.reading.operations import mapped
+from toolkit.loops.reading.operations import either, mapped, weak
 from toolkit.loops.reading.preparing import bound_arguments
 from toolkit.loops.reading.scalars import MIXED, Unsupported, kind_of, overload, unified
 from toolkit.loops.reading.scopes import Flags, Function, Scope
 from toolkit.loops.reading.values import Array, Scalar, converted, flattened
 from toolkit.loops.runtime import internals
 from toolkit.loops.runtime.linking import numba_type
-from toolkit.loops.tree import Affine, Assign, Var, assigned, cast, declared, exposed, written
+from toolkit.loops.tree import Affine, Assign, Expr, Var, assigned, cast, declared, exposed, subexpressions, written
 
 if TYPE_CHECKING:
     from toolkit.loops.reading.statements import StatementReader
@@ -48,8 +52,9 @@ def inline(reader: StatementReader, node: ast.Call, stores: bool) -> Any:
     if helper is None:
         return NOT_OUTSIDE
     nodes = bound_arguments(helper.tree, node)
-    if helper.name in reader.calling or nodes is None or reader.rules.numpy:
-        raise Unsupported(f"{helper.name} cannot be inlined: it is recursive, or has other rules than its caller")
+    if helper.name in reader.calling or nodes is None:
+        raise Unsupported(f"{helper.name} cannot be inlined: it is recursive, or its arguments do not plainly fit")
+    alone = reader.hosted and node is reader.alone
     parameters = [parameter.arg for parameter in helper.tree.args.posonlyargs + helper.tree.args.args]
 
     def passed(argument: ast.expr) -> Any:
@@ -58,6 +63,12 @@ def inline(reader: StatementReader, node: ast.Call, stores: bool) -> Any:
 
     values = {name: passed(argument) for name, argument in nodes.items()}
     arguments = [values[name] for name in parameters]
+    if reader.rules.numpy and not inspect.isfunction(helper.compiled):
+        return under_numba(reader, helper, arguments, stores)
+    if reader.rules.numpy:
+        bound = dict(zip(parameters, arguments, strict=True))
+        function = replace(reader.typed(helper.tree, bound), liveness=Liveness(helper.tree))
+        return read_body(reader, helper.name, helper.tree, function, arguments, stores, None, alone)
     if not hasattr(helper.compiled, "ufunc"):
         return read_helper(reader, helper, arguments, stores)
     chosen = overload(helper.compiled, *map(type_of, arguments))
@@ -65,6 +76,28 @@ def inline(reader: StatementReader, node: ast.Call, stores: bool) -> Any:
         return read_helper(reader, helper, arguments, False)
     kind = kind_of(chosen.return_type.dtype)
     return mapped(reader, kind, arguments, lambda cells: read_helper(reader, helper, reader.kept(cells), False))
+
+
+def under_numba(reader: StatementReader, helper: Helper, arguments: Sequence[Any], stores: bool) -> Any:
+    """A jitted helper that Python calls keeps numba's rules, and returns Python's own numbers."""
+    if not reader.loops or hasattr(helper.compiled, "ufunc"):
+        raise Unsupported(f"{helper.name} is compiled by numba already")
+    if any(isinstance(argument, Scalar) and argument in reader.mixed for argument in arguments):
+        raise Unsupported(f"the types that {helper.name} is given depend on the data")
+    rules, options = reader.rules, helper.compiled.targetoptions
+    if "nnan" in rules.flags and not options.get("fastmath"):
+        raise Unsupported(f"{helper.name} cannot be inlined, as {NO_FASTMATH}")
+    reader.rules = replace(rules, numpy=False, checks=options.get("error_model", "python") == "python")
+    result, reader.rules = read_helper(reader, helper, arguments, stores), rules
+
+    def returned(value: Any) -> Any:
+        if not isinstance(value, Scalar):
+            return list(map(returned, value)) if isinstance(value, list) else value
+        if value.kind == "uint64":
+            raise Unsupported(f"{helper.name} returns a uint64, which may be too large for a signed integer")
+        return weak(reader, converted(value, ("bool", "int64", "float64", "complex128")[rank(value.kind)]))
+
+    return returned(result)
 
 
 def helper_called(reader: StatementReader, node: ast.expr) -> Helper | None:
@@ -78,14 +111,17 @@ def helper_called(reader: StatementReader, node: ast.expr) -> Helper | None:
         known = [name for name in function.helpers if function.namespace[name] is value]
         if known:
             return Helper(known[0], function.helpers[known[0]], function.namespace, value, function.helpers)
-    elif not (hasattr(value, "ufunc") and hasattr(value, "__wrapped__")):
+    elif not (hasattr(value, "ufunc") and hasattr(value, "__wrapped__")) and not (reader.hosted and is_jitted(value)):
         if numba.extending.is_jitted(value):
             raise Unsupported(f"{node.id} cannot be inlined, as its options are stricter than its caller's")
         return None
     plain = getattr(value, "py_func", None) or value.__wrapped__
     namespace, options = outside_values(plain), getattr(value, "targetoptions", {})
+    if reader.hosted and is_jitted(value):  # numba does not see later changes of its globals
+        namespace |= internals.frozen_values(value)
     with contextlib.suppress(NoSource):
-        fixed = all(isinstance(v, ModuleType) and v.__name__ in ("math", "cmath", "numpy") for v in namespace.values())
+        frozen = [v for v in namespace.values() if not (reader.hosted and (np.isscalar(v) or is_jitted(v)))]
+        fixed = all(isinstance(v, ModuleType) and v.__name__ in ("math", "cmath", "numpy", "numba") for v in frozen)
         if fixed and not options.get("boundscheck") and not plain.__defaults__:
             return Helper(plain.__name__, definition(plain)[0], namespace, value)
     raise Unsupported(f"{node.id} cannot be inlined, as it uses globals of its own that may have changed")
@@ -115,8 +151,6 @@ def typed(helper: Helper, given: tuple[Any, ...]) -> tuple[ast.FunctionDef, Func
 
 def read_helper(reader: StatementReader, helper: Helper, arguments: Sequence[Any], stores: bool) -> Any:
     given, returns, rules = tuple(map(type_of, arguments)), None, reader.rules
-    if any(isinstance(argument, Array) and argument.mask for argument in arguments):
-        raise Unsupported(f"{helper.name} is given cells that a mask selects")
     signed = numba.extending.is_jitted(helper.compiled) and internals.declared(helper.compiled)
     if signed or hasattr(helper.compiled, "ufunc"):
         chosen = overload(helper.compiled, *given)
@@ -130,9 +164,26 @@ def read_helper(reader: StatementReader, helper: Helper, arguments: Sequence[Any
         if "nnan" in rules.flags and not options.get("fastmath"):
             raise Unsupported(f"{helper.name} cannot be inlined, as {NO_FASTMATH}")
         reader.rules = replace(rules, checks=options.get("error_model", "python") == "python")
-    tree, function = typed(helper, given)
-    caller, scope = reader.scope, Scope(tree, function, prefix=f"{helper.name}_")
-    reader.scope, reader.calling = scope, (*reader.calling, helper.name)
+    result = read_body(reader, helper.name, *typed(helper, given), arguments, stores, returns)
+    reader.rules = rules
+    return result
+
+
+def read_body(
+    reader: StatementReader,
+    name: str,
+    tree: ast.FunctionDef,
+    function: Function,
+    arguments: Sequence[Any],
+    stores: bool,
+    returns: Any,
+    alone: bool = False,
+) -> Any:
+    """`returns` is the result's declared type. A call that stands `alone` may write to arrays, and return a value."""
+    if any(isinstance(argument, Array) and argument.mask for argument in arguments):
+        raise Unsupported(f"{name} is given cells that a mask selects")
+    caller, scope = reader.scope, Scope(tree, function, prefix=f"{name}_")
+    reader.scope, reader.calling = scope, (*reader.calling, name)
     with reader.block() as body:
         scope.flags.append(Flags(None, reader.flag("active")))
         for parameter, argument in zip(tree.args.posonlyargs + tree.args.args, arguments, strict=True):
@@ -142,26 +193,33 @@ def read_helper(reader: StatementReader, helper: Helper, arguments: Sequence[Any
             else:
                 scope.bindings[parameter.arg] = argument
         reader.statements([*tree.body, ast.Return(None)])
-    reader.scope, reader.calling, reader.rules = caller, reader.calling[:-1], rules
-    if not stores and written(tuple(body)) - declared(tuple(body)).keys():
-        raise Unsupported(f"{helper.name} cannot be inlined: it both writes to an array and returns a value")
-    result = None if stores else results(reader, helper.name, scope, body, returns)
+    reader.scope, reader.calling = caller, reader.calling[:-1]
+    if not (stores or alone) and written(tuple(body)) - declared(tuple(body)).keys():
+        raise Unsupported(f"{name} cannot be inlined: it both writes to an array and returns a value")
+    result = None if stores else results(reader, name, scope, body, returns)
     # A flag can hide that a variable is always assigned before it is read.
-    early = exposed((*body, *(Assign("", part, 0) for part in flattened(result) if isinstance(part, Var))))
-    own = [
-        v
-        for v in flattened([*scope.variables.values(), result])
-        if isinstance(v, Var) and v.name in assigned(tuple(body))
-    ]
+    given = [part for value in flattened(result) if isinstance(value, Expr) for part in subexpressions(value)]
+    early = exposed((*body, *(Assign("", part, 0) for part in given)))
+    inner = assigned(tuple(body))
+    own = [v for v in flattened([*scope.variables.values(), given]) if isinstance(v, Var) and v.name in inner]
+    if reader.rules.numpy and (unsure := unassigned(tree) & scope.variables.keys()):
+        raise Unsupported(f"{name} may read {min(unsure)} before it is assigned")
     reader.out += [Assign(v.name, cast(Affine(), v.kind), reader.line) for v in own if v.name in early]
     reader.out += body
     return result
 
 
+def unassigned(helper: ast.FunctionDef) -> set[str]:
+    """The names that a helper may read before it has given them a value."""
+    parameters = {parameter.arg for parameter in helper.args.args}
+    return Liveness(helper).before(helper.body, set(), (set(), set())) - parameters
+
+
 def results(reader: StatementReader, name: str, scope: Scope, body: list[Any], returns: Any) -> Any:
     """Assign what each of a helper's returns gives to the same variables, now that their common type is known."""
     rows = [value if isinstance(value, list) else [value] for _, value in scope.returns]
-    if len(rows) == 1 and scope.returns[0][0] is body and any(isinstance(value, Array) for value in rows[0]):
+    whole = reader.rules.numpy or any(isinstance(value, Array) for value in rows[0])
+    if len(rows) == 1 and scope.returns[0][0] is body and whole:
         with reader.block() as last:
             value = reader.kept(scope.returns[0][1])
         body += last
@@ -170,14 +228,24 @@ def results(reader: StatementReader, name: str, scope: Scope, body: list[Any], r
         raise Unsupported(f"{name} cannot be inlined: it does not always return numbers")
     if scope.pruned and len({tuple(value.kind for value in row) for row in rows}) > 1:
         raise Unsupported(f"in {name}, {MIXED}")
+    if reader.rules.numpy:
+        columns = zip(*rows, strict=True)
+        joined = [either(reader, column, functools.partial(returned_as, reader, name, scope)) for column in columns]
+        return joined if isinstance(scope.returns[0][1], list) else joined[0]
     kinds = [unified([value.kind for value in column]) for column in zip(*rows, strict=True)]
     kinds = (
         kinds if returns is None else list(map(kind_of, returns if isinstance(returns, types.BaseTuple) else [returns]))
     )
-    variables = [reader.variable(f"{name}_result", kind) for kind in kinds]
-    for (block, _), row in zip(scope.returns, rows, strict=True):
-        with reader.block() as last:
-            for variable, value in zip(variables, row, strict=True):
-                reader.put(variable, value)
-        block += last
+    columns = zip(kinds, zip(*rows, strict=True), strict=True)
+    variables = [returned_as(reader, name, scope, [converted(v, kind) for v in column]) for kind, column in columns]
     return variables if isinstance(scope.returns[0][1], list) else variables[0]
+
+
+def returned_as(reader: StatementReader, name: str, scope: Scope, values: Sequence[Scalar]) -> Scalar:
+    """A variable that each of a helper's returns gives its value."""
+    variable = reader.variable(f"{name}_result", values[0].kind)
+    for (block, _), value in zip(scope.returns, values, strict=True):
+        with reader.block() as last:
+            reader.put(variable, value)
+        block += last
+    return variable

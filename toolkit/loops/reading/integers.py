@@ -49,11 +49,6 @@ def keep_in_range(on: Builder, function: Any, values: Sequence[Expr]) -> None:
             on.fail_if(Op("bool", ">", (cast(b, "uint64"), cast(Affine((), 62), "uint64"))))
         if function == "<<" and (by is None or largest(on, a, FACTOR) * 2**by > ROOM):
             fail_beyond(on, product([real(a), real(Op("int64", "<<", (Affine((), 1), cast(b, "int64"))))]), ROOM)
-    elif function in ("//", "%") and isinstance(b, Affine) and not b.constant:
-        if on.likely(b - 1):
-            on.assume(b - 1, "")
-        else:
-            on.fail_if(Op("bool", "==", (on.plain(b), Affine())))
 
 
 def small(value: Expr) -> bool:

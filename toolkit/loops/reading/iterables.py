@@ -64,6 +64,12 @@ def iteration(on: ExpressionReader, source: ast.expr) -> Iteration:
 
 def counting(on: ExpressionReader, given: Sequence[Expr]) -> Iteration:
     start, stop, step = [Affine(), *given, Affine((), 1)] if len(given) == 1 else [*given, Affine((), 1)][:3]
+    if on.hosted and on.rules.in_order and not (isinstance(step, Affine) and step.constant):
+        begin, stride = on.kept(start), on.kept(step)
+        on.fail_if(Op("bool", "<=", (stride, Affine())))
+        reach = plus(Op("int64", "-", (stop, begin)), plus(stride, Affine((), -1)))
+        steps = on.length(Op("int64", "//", (reach, stride)))
+        return Iteration([(Affine(), steps)], lambda own: plus(begin, Op("int64", "*", (own[0], stride))))
     if not isinstance(step, Affine) or not step.constant:
         raise Unsupported("a loop's step must be a constant")
     by, sign = step.offset, 1 if step.offset > 0 else -1

@@ -3,25 +3,47 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from toolkit.loops.reading.inference import bound_names
 
 Jumps = tuple[set[str], set[str]]  # what is live where a `break` leads, and where a `continue` does
+SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.GeneratorExp)  # they may run later
 
 
 def read_in(node: ast.AST) -> set[str]:
     return {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Store)}
 
 
-class Liveness:
-    """`after[statement]` holds the names that may be read after it, and `at[loop]` those at a loop's head."""
+def used_in(node: ast.AST) -> set[str]:
+    """The names that are read under a node, or updated as by `+=`."""
+    updated = [part.target for part in ast.walk(node) if isinstance(part, ast.AugAssign)]
+    return read_in(node) | {target.id for target in updated if isinstance(target, ast.Name)}
 
-    def __init__(self, function: ast.FunctionDef) -> None:
+
+def blocks_of(node: ast.stmt) -> list[list[ast.stmt]]:
+    """The lists of statements directly inside a compound statement."""
+    holders = [node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())]
+    return [
+        block
+        for holder in holders
+        for name in ("body", "orelse", "finalbody")
+        if (block := getattr(holder, name, None))
+    ]
+
+
+class Liveness:
+    """`after[statement]` holds the names that may be read after it, and `at[loop]` those at a loop's head.
+
+    `entering[statement]` holds those that may be read from its start on. The names in `always` count everywhere.
+    """
+
+    def __init__(self, function: ast.FunctionDef, always: Collection[str] = ()) -> None:
+        self.entering: dict[ast.stmt, set[str]] = {}
         self.after: dict[ast.stmt, set[str]] = {}
         self.at: dict[ast.stmt, set[str]] = {}
-        closures = [n for s in function.body for n in ast.walk(s) if isinstance(n, ast.FunctionDef | ast.Lambda)]
-        self.always = {name for closure in closures for name in read_in(closure)}
+        closures = [n for s in function.body for n in ast.walk(s) if isinstance(n, SCOPES)]
+        self.always = {name for closure in closures for name in read_in(closure)} | set(always)
         self.before(function.body, set(), (set(), set()))
 
     def before(self, body: Sequence[ast.stmt], live: set[str], jumps: Jumps) -> set[str]:
@@ -37,17 +59,32 @@ class Liveness:
             elif isinstance(node, ast.Break | ast.Continue | ast.Return | ast.Raise):
                 live = {ast.Break: jumps[0], ast.Continue: jumps[1]}.get(type(node), read_in(node))
             else:
-                augmented = [n.target for n in ast.walk(node) if isinstance(n, ast.AugAssign)]
                 leaves = any(isinstance(n, ast.Break | ast.Continue) for n in ast.walk(node))
-                live = live | read_in(node) | {name for target in augmented for name in bound_names(target)}
+                live = live | used_in(node)
                 live |= jumps[0] | jumps[1] if leaves else set()
+                self.inside(node, live, jumps)
+            self.entering[node] = live | self.always
         return live
+
+    def inside(self, node: ast.stmt, live: set[str], jumps: Jumps) -> None:
+        """In a `try` or a `with`, an exception may lead from anywhere to a handler, or to the code after it."""
+        if isinstance(node, SCOPES):
+            return
+        ahead = self.after[node] | jumps[0] | jumps[1]
+        if not isinstance(node, ast.With):
+            others = [part for part in ast.iter_child_nodes(node) if part not in getattr(node, "body", ())]
+            ahead = live if isinstance(node, ast.AsyncFor | ast.AsyncWith) else ahead.union(*map(used_in, others))
+        outer, self.always = self.always, self.always | ahead
+        for block in blocks_of(node):
+            self.before(block, set(), jumps)
+        self.always = outer
 
     def before_loop(self, node: ast.For | ast.While, live: set[str], jumps: Jumps) -> set[str]:
         source, own = (node.iter, set(bound_names(node.target))) if isinstance(node, ast.For) else (node.test, set())
+        targets = read_in(node.target) if isinstance(node, ast.For) else set()
         endless = isinstance(source, ast.Constant) and bool(source.value)
         head = set() if endless else self.before(node.orelse, live, jumps) | (set() if own else read_in(source))
-        while not (again := self.before(node.body, head, (live, head)) - own) <= head:
+        while not (again := self.before(node.body, head, (live, head)) - own | targets) <= head:
             head = head | again
         self.at[node] = head | self.always
         return head | read_in(source)

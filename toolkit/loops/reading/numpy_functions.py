@@ -22,6 +22,7 @@ from toolkit.loops.reading.operations import (
     dtype_of,
     is_conversion,
     is_elementwise,
+    keep_within,
     mapped,
     part_of,
     strong,
@@ -238,31 +239,47 @@ def clip(on: Builder, a: Any, a_min: Any = None, a_max: Any = None) -> Any:
     return mapped(on, kind, given, limited)
 
 
+def layout_like(on: Builder, array: Array) -> str:
+    """That of a new array which is laid out like this one."""
+    return "F" if array.layout == "F" or (on.rules.numpy and array.by_columns) else "C"
+
+
 @reads(method="astype")
 def astype(on: Builder, a: Any, dtype: Any) -> Any:
-    kind, layout = kind_named(dtype, ""), array_of(a, selected=True).layout
-    return replace(mapped(on, kind, [a], lambda cells: cells[0]), layout=layout.replace("A", "C"))
+    kind, layout = kind_named(dtype, ""), layout_like(on, array_of(a, selected=True))
+    return replace(mapped(on, kind, [a], lambda cells: cells[0]), layout=layout)
 
 
-@reads(np.copy, method="copy")
+@reads(np.copy)
 def copy(on: Builder, a: Any) -> Any:
-    return Array(array_of(a, selected=True).kind, a.shape, a.cell, layout=a.layout.replace("A", "C"), mask=a.mask)
+    return Array(array_of(a, selected=True).kind, a.shape, a.cell, layout=layout_like(on, a), mask=a.mask)
 
 
-@reads(np.conjugate, method="conj conjugate")
+@reads(method="copy")
+def own_copy(on: Builder, a: Any) -> Any:
+    return replace(copy(on, a), layout="C") if on.rules.numpy else copy(on, a)
+
+
+@reads(method="conj conjugate")
 def conjugate(on: Builder, a: Any) -> Any:
-    return applied(on, np.conjugate, [a])
+    """In NumPy, a real array is its own conjugate, and not a copy."""
+    return a if on.rules.numpy and a.kind not in PARTS and a.kind != "bool" else applied(on, np.conjugate, [a])
+
+
+reads(np.conjugate)(lambda on, a: applied(on, np.conjugate, [a]))
 
 
 def part(name: str, on: Builder, a: Any) -> Any:
     if not isinstance(a, Array):
-        result = part_of(a, name)
-        on.weak |= {result} if on.is_weak(a) else set()
-        return result
+        return on.like(part_of(a, name), a)
     if a.kind not in PARTS:
+        if name == "imag" and on.rules.numpy:
+            raise Unsupported("the imaginary part of a real array is not read")
         return a if name == "real" else replace(copy(on, a), at=lambda _: cast(Affine(), a.kind))
     text = a.text and f"{a.text}.{name}"
-    return replace(a, kind=PARTS[a.kind], at=lambda own: part_of(a.cell(own), name), text=text, layout="A")
+    return replace(
+        a, kind=PARTS[a.kind], at=lambda own: part_of(a.cell(own), name), text=text, layout="A", columns=a.by_columns
+    )
 
 
 reads(np.real)(functools.partial(part, "real"))
@@ -365,7 +382,7 @@ def flip(on: Builder, m: Any, axis: Any = None) -> Any:
 
 @reads(np.asarray, np.ascontiguousarray)
 def asarray(on: Builder, a: Any) -> Any:
-    if array_of(a).layout != "C":
+    if array_of(a).layout != "C" or not a.base:
         raise Unsupported("it may or may not copy its array")
     return a
 
@@ -388,7 +405,7 @@ def roll(on: Builder, a: Any, shift: Any, axis: Any = None) -> Any:
         return source.cell([moved.get(n, index) for n, index in enumerate(own)])
 
     on.works = True
-    return Array(a.kind, a.shape, at)
+    return Array(a.kind, a.shape, at, layout=layout_like(on, a) if on.rules.numpy else "C")
 
 
 # New arrays
@@ -402,12 +419,14 @@ def allocate(fill: Any, on: Builder, shape: Any, dtype: Any = None) -> Any:
         return on.allocated("cells", kind, lengths)
     if not isinstance(fill, Scalar):
         raise Unsupported("an array is filled with something other than a number")
+    if on.rules.numpy and "int" in kind and fill.kind != "bool":
+        keep_within(on, fill, kind)  # type: ignore[arg-type]
     value = converted(on.kept(fill), kind)
     return Array(kind, tuple(lengths), lambda _: value)
 
 
 def allocate_like(fill: Any, on: Builder, a: Any, dtype: Any = None) -> Any:
-    kind, layout = kind_named(dtype, array_of(a).kind), a.layout.replace("A", "C")
+    kind, layout = kind_named(dtype, array_of(a).kind), layout_like(on, a)
     if fill is None:
         return on.allocated("cells", kind, a.shape, layout)
     return replace(allocate(fill, on, list(a.shape), kind), layout=layout)

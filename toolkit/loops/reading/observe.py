@@ -119,11 +119,11 @@ class Sampling(ast.NodeTransformer):
         return [*notes, ast.Try([node], [ast.ExceptHandler(ast.Name("Exception"), None, [ast.Pass()])], [], [])]
 
 
-def observe(tree: ast.FunctionDef, preamble: str, arguments: Sequence[Any], compiled: bool) -> dict[int, Visits]:
+def observe(tree: ast.FunctionDef, preamble: str, arguments: Sequence[Any]) -> dict[int, Visits]:
     """The visits of each statement, by its key; minus the key gives those after an assignment. The
     arguments may be changed.
 
-    Helpers run in Python too, unless they are to stay `compiled`. Code that fails in Python ends the observation
+    Helpers run in Python too. Code that fails in Python ends the observation
     early. That costs only speed: the generated code tests every size that it relies on.
     """
     visits: dict[int, Visits] = defaultdict(Visits)
@@ -151,7 +151,7 @@ def observe(tree: ast.FunctionDef, preamble: str, arguments: Sequence[Any], comp
     module = ast.parse(preamble)
     for helper in (node for node in module.body if isinstance(node, ast.FunctionDef)):
         decorator = "".join(map(ast.unparse, helper.decorator_list))
-        if "stencil(" not in decorator and not (compiled and "njit(" in decorator):
+        if "stencil(" not in decorator:
             helper.decorator_list = []
             Sampling(None).generic_visit(helper)
     module.body.append(Sampling(visits).generic_visit(copy.deepcopy(tree)))  # type: ignore[arg-type]

@@ -7,6 +7,7 @@ import cmath
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,10 @@ from numba import types
 
 from toolkit.loops.reading import complexes
 from toolkit.loops.reading import scalars as build
-from toolkit.loops.reading.building import Builder
-from toolkit.loops.reading.integers import keep_in_range
+from toolkit.loops.reading.building import Builder, Rules
+from toolkit.loops.reading.dynamic import holding_both, rank
+from toolkit.loops.reading.integers import keep_in_range, largest
+from toolkit.loops.reading.python_numbers import beforehand, check_division, checked_result
 from toolkit.loops.reading.scalars import (
     FUNCTIONS,
     OPERATORS,
@@ -28,6 +31,7 @@ from toolkit.loops.reading.scalars import (
 )
 from toolkit.loops.reading.values import Array, Complex, Indices, Scalar, converted
 from toolkit.loops.runtime.linking import numba_type
+from toolkit.loops.runtime.values import size_of
 from toolkit.loops.tree import Affine, Const, Expr, Op, cast
 
 UFUNCS: dict[str, Any] = {
@@ -91,6 +95,8 @@ def mapped(
     # A number is computed once, and before any cell is stored.
     given = [stretched(on, a, shape) if isinstance(a, Array) else on.shared(a) for a in arguments]
     layouts = {array.layout for array in arrays}
+    if on.rules.numpy:  # only an operand with two long axes has a say
+        layouts = {"F" if a.by_columns else "C" for a in arrays if sum(not is_one(on, n) for n in a.shape) > 1}
 
     def at(indices: Indices) -> Scalar:
         value = compute([(a.at if fused else a.cell)(indices) if isinstance(a, Array) else a for a in given])
@@ -166,13 +172,13 @@ def check_divisor(on: Builder, divisor: Scalar, function: Any) -> None:
     power, number = function not in ("/", "//", "%"), divisor
     while isinstance(number, Op) and number.op == "cast" and is_float(number.kind):
         number = number.operands[0]
-    if not (on.rules.raises or on.rules.checks) or isinstance(number, Complex):
+    if not on.rules.checks or isinstance(number, Complex):
         return
     if isinstance(number, Affine) and not number.terms and (number.offset > 0 or (number.offset < 0 and not power)):
         return
     if isinstance(number, Const) and number.text[0].isdigit() and float(number.text) > 1e-30:
         return
-    if on.rules.raises or power:
+    if power:
         raise Unsupported("a division by zero would raise here; use error_model='numpy'")
     on.fail_if(Op("bool", "not", (cast(number, "bool"),)))
 
@@ -186,8 +192,8 @@ def hoisted(on: Builder, expr: Expr) -> Expr:
         return expr
     a, b = expr.operands
     if on.is_invariant(a) and on.is_invariant(b):
-        unused = " or 1" * (on.rules.pythons and expr.op in ("//", "%") and not getattr(b, "constant", None))
-        return on.given(f"{expr.op}({a}, {b})" if expr.op.isalpha() else f"({a}) {expr.op} ({b}{unused})", types.int64)
+        divisor = f"{b} or 1" if expr.op != "*" and on.rules.checks and not getattr(b, "constant", None) else b
+        return on.given(f"{expr.op}({a}, {b})" if expr.op.isalpha() else f"({a}) {expr.op} ({divisor})", types.int64)
     if expr.op == "%" and isinstance(a, Affine) and isinstance(b, Affine) and on.is_invariant(b) and on.runs:
         margins = [a + b, b * 2 - 1 - a]  # within one turn, no division is needed
         if on.likely(*margins) and all(on.numbers(on.lowest(margin)) for margin in margins) and b.terms:
@@ -216,7 +222,11 @@ def in_kinds(on: Builder, function: Any, kinds: Sequence[str], values: Sequence[
     if name == "**":
         return power(on, first, values[1], last)  # type: ignore[arg-type]
     if name in ("<<", ">>") and not (isinstance(values[1], Affine) and values[1].constant in range(8)):
-        raise Unsupported("NumPy's shifts are read only for constants below 8")
+        return shifted(on, name, first, last)
+    if name == "//" and on.rules.numpy and kind[0] == "i" and getattr(values[1], "constant", None) in (None, -1):
+        first, last = on.shared(first), on.shared(last)  # the least integer over -1 is itself, where numba gives zero
+        is_minus_one = Op("bool", "==", (last, cast(Affine((), -1), kind)))
+        return Op(kind, "select", (is_minus_one, Op(kind, "neg", (first,)), Op(kind, "//", (first, last))))
     if name in UNARY:
         return first if name == "pos" else Op(kind, "not" if kind == "bool" else name, (first,))
     if isinstance(name, str):
@@ -238,21 +248,44 @@ def in_kinds(on: Builder, function: Any, kinds: Sequence[str], values: Sequence[
         return build.call(function, [on.shared(first)])
     if function is np.conjugate or (FUNCTIONS.get(function) in EXACT - {"abs"} and not is_float(kind)):
         return first
-    if function not in FUNCTIONS or (on.rules.numpy and not on.rules.flags and FUNCTIONS[function] not in EXACT):
+    if function not in FUNCTIONS:
         raise Unsupported(f"{function.__name__} has no vector form here")
+    approximate(on, FUNCTIONS[function], kind)
     return Op(kind, FUNCTIONS[function], tuple(given))
+
+
+def approximate(on: Builder, name: str, kind: str) -> None:
+    """Note one of NumPy's elementary functions, whose last bit compiled code may not match."""
+    if on.rules.numpy and name not in EXACT:
+        if not on.rules.flags and not build.is_libms(name, kind):
+            raise Unsupported(f"floats must agree bit for bit, and NumPy has its own way to compute {name}")
+        on.approximated.add((name, kind))
+
+
+def shifted(on: Builder, op: str, value: Expr, count: Expr) -> Expr:
+    """NumPy shifts every bit out where the count is too large, or negative."""
+    if not on.rules.numpy:
+        raise Unsupported("NumPy's shifts are read only for constants below 8")
+    kind, count = value.kind, on.shared(count)
+    most = cast(Affine((), 8 * size_of(kind) - 1), kind)
+    within = Op("bool", "<=", (cast(count, "uint64"), cast(most, "uint64")))
+    moved = Op(kind, op, (value, Op(kind, "select", (within, count, most))))
+    return moved if op == ">>" and kind[0] == "i" else Op(kind, "select", (within, moved, cast(Affine(), kind)))
 
 
 def power(on: Builder, base: Expr, written: Expr, exponent: Expr) -> Expr:
     small = isinstance(written, Affine) and written.constant in range(
-        3 if is_float(base.kind) and not on.rules.flags else 9
+        3 if is_float(base.kind) and (on.rules.in_order or not on.rules.flags) else 9
     )
     if small:
+        if on.rules.numpy and is_float(base.kind) and written.offset > 2:  # type: ignore[union-attr]
+            on.approximated.add(("**", base.kind))
         return Op(base.kind, "**", (base, written))
     if not is_float(base.kind):
         raise Unsupported("an integer's exponent must be a small constant; make one of them a float")
     if on.rules.numpy and written == Const("float64", "0.5"):
         return Op(base.kind, "sqrt", (base,))
+    approximate(on, "pow", base.kind)
     return Op(base.kind, "pow", (base, exponent))
 
 
@@ -274,47 +307,107 @@ def loop_of(on: Builder, function: Any, values: Sequence[Any]) -> list[str]:
         raise Unsupported(f"NumPy has no {ufunc.__name__} for these types") from None
     if "float16" in kinds:
         raise Unsupported(f"{ufunc.__name__} of such small integers gives float16; convert them first")
+    if any(value in on.mixed for value in values):
+        check_mixed(on, ufunc, values, kinds[-1])
     for value, kind in zip(values, kinds, strict=False):
         check_range(on, value, kind)
     return kinds
 
 
+def check_mixed(on: Builder, ufunc: np.ufunc, values: Sequence[Any], kind: str) -> None:
+    """Refuse an operation whose result depends, beyond rounding, on whether a number is Python's or NumPy's."""
+    pythons = [(bool, int, float, complex)[rank(v.kind)] if v in on.mixed else dtype_of(on, v) for v in values]
+    with_arrays = any(isinstance(value, Array) for value in values)
+    logical = kind == "bool" and ufunc in (np.add, np.invert)
+    if not logical and not any(isinstance(dtype, np.dtype) for dtype in pythons):
+        return
+    dtypes = [np.dtype(bool) if dtype is bool else dtype for dtype in pythons]
+    if logical or (ufunc.resolve_dtypes((*dtypes, None))[-1].name != kind and (with_arrays or "int" in kind)):
+        raise Unsupported("a number here is Python's in some steps and NumPy's in others; start it as one of NumPy's")
+
+
 def check_range(on: Builder, value: Any, kind: str) -> None:
     """NumPy raises for a Python integer that an array's type cannot hold."""
     if on.is_weak(value) and "int" in value.kind and "int" in kind and kind != "int64":
-        if not isinstance(value, Affine):
-            raise Unsupported(f"a Python integer may not fit in {kind}; convert it")
-        for margin in (value - int(np.iinfo(kind).min), value * -1 + min(int(np.iinfo(kind).max), 2**62)):
-            on.assume(margin, f"a Python integer does not fit in {kind}")
+        keep_within(on, value, kind)
+
+
+def keep_within(on: Builder, value: Expr, kind: str) -> None:
+    """Make sure that a number is one that an integer type can hold."""
+    low, high = max(int(np.iinfo(kind).min), -(2**62)), min(int(np.iinfo(kind).max), 2**62)
+    if isinstance(value, Affine) and on.surely(value - low) and on.surely(value * -1 + high):
+        return
+    if is_float(value.kind) or value.kind == "uint64" or not low or largest(on, value, high) > high:
+        number = cast(on.plain(value), "float64")
+        sides = [Op("bool", op, (number, build.constant(float(end)))) for op, end in ((">=", low), ("<=", high))]
+        on.fail_if(Op("bool", "not", (Op("bool", "&", tuple(sides)),)))
 
 
 def as_python_does(on: Builder, function: Any, values: Sequence[Any]) -> Scalar:
-    """Python's own numbers give one of their kind, and follow numba's rules; NumPy's follow those of arrays."""
-    by_numpy = isinstance(function, np.ufunc) or (
-        (isinstance(function, str) or function is abs) and not all(map(on.is_weak, values))
-    )
-    if by_numpy:
-        return strong(on, in_kinds(on, function, loop_of(on, function, values), values))
-    if function in (min, max) and len({(value.kind, on.is_weak(value)) for value in values}) > 1:
-        kinds = {value.kind for value in values}
-        if not (kinds <= {"float64", "int64"} and len(kinds) == 1):
-            raise Unsupported(f"{function.__name__} gives either of two types here; use np.{function.__name__}imum")
-    if getattr(function, "__module__", "") == "math":
-        values = [converted(value, "float64") if value.kind == "float32" else value for value in values]
-    rules, on.rules = on.rules, type(on.rules)(on.rules.flags, pythons=True)
+    """Python's own numbers give one of their kind, and NumPy's follow the rules of arrays."""
+    may_be_pythons = all(on.is_weak(value) or value in on.mixed for value in values)
+    if all(map(on.is_weak, values)) and (known := beforehand(on, function, values)):
+        return known
+    if may_be_pythons and function in ("/", "//", "%"):
+        check_division(on, values[-1])
+    function = "**" if function is pow and len(values) == 2 else function
+    operator = isinstance(function, str) or function is abs
+    if isinstance(function, np.ufunc) or (operator and not all(map(on.is_weak, values))):
+        result = in_kinds(on, function, loop_of(on, function, values), values)
+        result = strong(on, checked_result(on, function, values, result) if may_be_pythons and operator else result)
+        return mixed(on, result) if may_be_pythons and operator else result
+    if function in (min, max):
+        return either(on, values, lambda numbers: hoisted(on, build.call(function, numbers)))
+    if getattr(function, "__module__", "") == "math" and function not in (math.floor, math.ceil, math.trunc):
+        values = [on.shared(converted(value, "float64")) for value in values]
+    if function == "**" and not any(is_float(v.kind) for v in values) and getattr(values[1], "offset", 0) < 0:
+        values = [converted(values[0], "float64"), values[1]]
+    if function == "**" and is_float(values[0].kind) and (on.rules.in_order or not on.rules.flags):
+        values = [values[0], values[1] if values[1] == Affine((), 2) else converted(values[1], "float64")]
+    elif function == "**" and is_float(values[0].kind) and values[1] != Affine((), 2):
+        on.approximated.add(("**", "float64"))
+    if function in ("neg", "pos", "~", abs) and values[0].kind == "bool":
+        values = [cast(values[0], "int64")]
+    rules, on.rules = on.rules, Rules(on.rules.flags)
     try:
         result = on_numbers(on, function, values)
     finally:
         on.rules = rules
-    numpys = isinstance(function, type) and issubclass(function, np.generic)
-    if numpys or (function in (min, max, np.real, np.imag) and not all(map(on.is_weak, values))):
+    if isinstance(function, type) and issubclass(function, np.generic):
+        if "int" in result.kind and (on.is_weak(values[0]) or is_float(values[0].kind)):
+            keep_within(on, values[0], result.kind)
+        return strong(on, result)
+    if function in (np.real, np.imag) and not on.is_weak(values[0]):
         return strong(on, result)
     if "int" in result.kind and isinstance(result, Expr):
         keep_in_range(on, function, values)
         result = as_index(result)
-    result = result if isinstance(result, Affine | Complex) else Op(result.kind, "own", (result,))
-    on.weak.add(result)
-    return result
+    result = weak(on, checked_result(on, function, values, result))
+    return mixed(on, result) if operator and any(value in on.mixed for value in values) else result
+
+
+def either(on: Builder, values: Sequence[Any], choose: Callable[[list[Any]], Scalar]) -> Scalar:
+    """One of several numbers, in a type that can hold each of them."""
+    held = reduce(lambda a, b: holding_both("the result", a, b), [on.holding(value) for value in values])
+    for value in values:
+        check_range(on, value, held.kind)
+    result = choose([converted(value, held.kind) for value in values])
+    result = weak(on, result) if held.weak else strong(on, result)
+    return mixed(on, result) if held.mixed else result
+
+
+def weak(on: Builder, value: Scalar) -> Scalar:
+    """A value that is one of Python's own numbers."""
+    marked = value if isinstance(value, Affine | Complex) else Op(value.kind, "own", (value,))
+    on.weak.add(marked)
+    return marked
+
+
+def mixed(on: Builder, value: Scalar) -> Scalar:
+    """A value whose type in Python differs from step to step."""
+    marked = value if isinstance(value, Complex) else on.like(Op(value.kind, "own", (value,)), value)
+    on.mixed.add(marked)
+    return marked
 
 
 def strong(on: Builder, value: Scalar) -> Scalar:

@@ -11,25 +11,27 @@ from typing import Any
 from numba import types
 
 from toolkit.loops.reading.building import Rules
-from toolkit.loops.reading.dynamic import as_entered, is_pythons, observed_type
+from toolkit.loops.reading.dynamic import is_pythons, observed_type, rank
 from toolkit.loops.reading.inference import key_of
-from toolkit.loops.reading.integers import ROOM
 from toolkit.loops.reading.observe import Visits
+from toolkit.loops.reading.operations import check_range
 from toolkit.loops.reading.scalars import Unsupported, kind_of
 from toolkit.loops.reading.scopes import Function, Held, Scope
-from toolkit.loops.reading.statements import StatementReader, sealed
+from toolkit.loops.reading.statements import StatementReader, sealed, unmarked
 from toolkit.loops.reading.values import Array, Complex, Scalar, converted, flattened
 from toolkit.loops.rewrites.cleaning import needed
 from toolkit.loops.runtime.linking import numba_type
+from toolkit.loops.runtime.values import size_of
 from toolkit.loops.tree import (
+    FALSE,
     Affine,
     Assign,
     Body,
     Expr,
     Loop,
     Names,
-    Op,
     Refusal,
+    Statement,
     Var,
     assigned,
     changed,
@@ -38,6 +40,7 @@ from toolkit.loops.tree import (
     renamed,
     rewritten,
     substituted,
+    walk,
     written,
 )
 
@@ -57,7 +60,7 @@ class Result:
     text: str
     needs: frozenset[str]
     key: int  # of the name where it was last assigned
-    kind: str = ""  # under NumPy's rules, that of one of NumPy's own numbers
+    only_if: str = ""  # the flag that says whether the name got a value, if it may get none
 
 
 class Reader(StatementReader):
@@ -69,25 +72,25 @@ class Reader(StatementReader):
         self.results: dict[str, Result] = {}
         self.meanings: dict[str, Any] = {}
         self.keys: dict[str, int] = {}
+        self.flags: dict[str, Var] = {}  # for each name that may get no value, whether it got one
+        self.unchanged: dict[str, str] = {}  # the Python numbers that variables keep unless a step gives them NumPy's
+        self.narrowed: dict[str, str] = {}  # the totals that start as Python's integers, with the type that they get
         self.working: list[ast.stmt] = []  # the statements that compute with whole arrays
 
     def read(self, nodes: Sequence[ast.stmt]) -> Body:
         self.own_names = len(nodes) == 1
         if self.rules.numpy and not self.visits.variables:
-            raise Unread(
-                nodes[0].lineno, "the example arguments did not reach it, so its types are not known", nodes[0]
-            )
+            raise Unread(nodes[0].lineno, "no call has reached it, so its types are not known", nodes[0])
         for node in nodes:
-            function = self.function
-            if self.rules.numpy:
-                function = as_entered(function, node, self.visits.variables[-1], self.meanings)
-            self.scope, self.line, self.works = Scope(node, function, dict(self.meanings)), node.lineno, False
+            function = self.typed(node, self.meanings) if self.rules.numpy else self.function
+            self.scope = Scope(node, function, dict(self.meanings), in_order=self.rules.in_order)
+            self.line, self.works = node.lineno, False
             self.keys |= {n.id: key_of(n) for n in ast.walk(node) if isinstance(n, ast.Name) and self.scope.type_of(n)}
             self.keys |= {
                 n.id: key_of(n) for t in getattr(node, "targets", ()) for n in ast.walk(t) if isinstance(n, ast.Name)
             }
             try:
-                self.loop_at_top(node) if isinstance(node, ast.For) else self.simple(node)
+                self.loop_at_top(node) if isinstance(node, ast.For | ast.While) else self.simple(node)
             except Unsupported as error:
                 raise Unread(self.line, str(error), node) from None
             self.working += [node] * self.works
@@ -97,7 +100,7 @@ class Reader(StatementReader):
             except Unsupported as error:
                 last = [node for node in nodes if name in Scope(node, self.function).assignments][-1]
                 raise Unread(last.lineno, str(error), last) from None
-        return rewritten(substituted(sealed(self.out), self.equal), unmarked)
+        return rewritten(substituted(sealed(self.out), self.equal), without_marks)
 
     def simple(self, node: ast.stmt) -> None:
         self.live = set()
@@ -110,9 +113,9 @@ class Reader(StatementReader):
             return super().is_alias(name, value)
         if name in self.function.locals:
             raise Unsupported(f"`locals=` gives {name} another type")
-        return not isinstance(self.scope.region, ast.For) or super().is_alias(name, value)
+        return not isinstance(self.scope.region, ast.For | ast.While) or super().is_alias(name, value)
 
-    def loop_at_top(self, node: ast.For) -> None:
+    def loop_at_top(self, node: ast.For | ast.While) -> None:
         liveness, scope = self.function.liveness, self.scope
         self.live, before = liveness.at[node], self.meanings
         with self.block() as out:
@@ -120,14 +123,19 @@ class Reader(StatementReader):
         body, self.meanings = sealed(out), dict(scope.bindings)
         later, loop = liveness.after[node] & scope.assignments.keys() - scope.positions.keys(), body[-1]
         read_later = [Assign("", part, 0) for name in later for part in flattened(scope.variables.get(name, []))]
-        steps = loop.body if isinstance(loop, Loop) and not loop.going else ()
+        steps = loop.body if isinstance(loop, Loop) and not (loop.going or self.rules.in_order) else ()
         early = exposed(body) | exposed((*steps, *read_later))
+        if self.rules.numpy and (arrays := later & scope.arrays):
+            raise Unsupported(f"the array {min(arrays)} is made in the loop, and used after it")
         for name, variable in scope.variables.items():
             if self.rules.numpy and name in scope.arrays:
                 raise Unsupported(f"{name} is an array in one place and a number in another; use two names")
             if not any(part.name in early for part in flattened(variable)):
                 continue
-            if name not in liveness.at[node]:
+            if self.rules.numpy and name not in {*before, *self.visits.variables[-1]}:
+                self.start_unset(name, variable)
+                continue
+            if name not in liveness.at[node] and not self.rules.numpy:
                 raise Unsupported(f"{name} may be read before it is assigned")
             if self.rules.numpy:
                 self.admit_incoming(name, before)
@@ -142,31 +150,68 @@ class Reader(StatementReader):
         self.meanings |= {name: scope.variables[name] for name in later & handed}
         if later - handed:
             self.last_values(node, loop, later - handed)
+        for name in later & scope.variables.keys() if self.rules.numpy else ():
+            self.settle_type(name, body, name in handed)
         for name in later & scope.variables.keys():
             left = self.function.types.get((key_of(node), name))
             if isinstance(left, types.Number | types.Boolean):
                 self.meanings[name] = converted(self.meanings[name], kind_of(left))
 
     def admit_incoming(self, name: str, before: Mapping[str, Any]) -> None:
-        """Under NumPy's rules, a variable must also hold what it had before the loop."""
+        """Under Python's rules, a variable must also hold what it had before the loop."""
         if name in before:
-            return self.admit(name, Held(self.common(name, [before[name]]), self.is_weak(before[name])))
-        if name not in (entry := self.visits.variables[-1]):
-            raise Unsupported(f"{name} may be read before it is assigned")
-        self.admit(name, Held(kind_of(observed_type(entry[name])), is_pythons(entry[name])))
-        if self.scope.variables[name] in self.totals and self.scope.variables[name].kind == "int64":
-            self.margins |= {Affine.of(name) * sign + ROOM: self.line for sign in (1, -1)}
+            if not isinstance(before[name], Scalar):
+                raise Unsupported(f"{name} is an array in one place and a number in another; use two names")
+            self.admit(name, self.holding(before[name]))
+            return check_range(self, before[name], self.scope.variables[name].kind)
+        entry, variable = self.visits.variables[-1][name], self.scope.variables[name]
+        self.admit(name, Held(kind_of(observed_type(entry)), is_pythons(entry)))
+        if is_pythons(entry) and variable in self.mixed:
+            self.unchanged[name] = self.names.fresh(f"first_{name}")
+            self.prelude[self.unchanged[name]] = name
+            if "int" in variable.kind and variable.kind != "int64":  # if this raises, the region runs as written
+                self.prelude[self.names.fresh(f"narrow_{name}")] = f"{self.maker(variable)}({name})"
         return None
+
+    def start_unset(self, name: str, variable: Any) -> None:
+        """A variable that has no value before the loop starts as zero, with a flag that says so."""
+        self.learn(self.function.unset, name)
+        self.flags[name] = self.scope.is_set[name]
+        self.put(self.flags[name], FALSE)
+        self.put(variable, Affine())
+
+    def settle_type(self, name: str, loop: Body, handed: bool) -> None:
+        """Find out whether a loop leaves Python's number or NumPy's in a variable that may hold either."""
+        variable, retyped = self.scope.variables[name], name in self.scope.retyped
+        if variable not in self.mixed:
+            return
+        first = flattened(variable)[0].name
+        updates = [(s, around) for s, around in walk(loop) if isinstance(s, Assign) and s.name == first]
+        sums = [s for s, _ in updates if getattr(unmarked(s.value), "op", "") in ("+", "-", "*", "cast")]
+        if sums and "int" in variable.kind and size_of(variable.kind) < 8:
+            self.narrowed[name] = variable.kind
+        last, around = updates[-1]
+        typed = not retyped or self.scope.last_given[name] == Held(variable.kind, self.is_weak(variable))
+        certain = last in sums and typed and always_runs(loop, last)
+        if certain and all(not own.going and self.surely(own.stop - own.start - 1) for own in around):
+            self.unchanged.pop(name, None)
+        elif not handed or name not in self.unchanged or (retyped and not (self.is_weak(variable) and typed)):
+            raise Unsupported(
+                f"the type that {name} has after the loop depends on the data; start it with its last type"
+            )
+        self.mixed -= {self.meanings[name]}
 
     def incoming(self, name: str, variable: Any) -> Any:
         if isinstance(variable, list):
             return [self.incoming(f"{name}[{n}]", member) for n, member in enumerate(variable)]
         return self.given(name, numba_type(self.inputs.get(name, variable.kind)))
 
-    def last_values(self, node: ast.For, loop: Any, names: set[str]) -> None:
+    def last_values(self, node: Any, loop: Any, names: set[str]) -> None:
         """What the last step leaves in variables is computed again after the loop."""
         self.line, scope = node.lineno, self.scope
         reason = f"the last value of {min(names)} is used after the loop"
+        if isinstance(node, ast.While) or self.rules.in_order:
+            raise Unsupported(reason)
         counter = names & {getattr(node.target, "id", "")} & scope.counters
         plain = isinstance(node.iter, ast.Call) and ast.unparse(node.iter.func) == "range" and len(node.iter.args) < 3
         if (
@@ -188,38 +233,53 @@ class Reader(StatementReader):
         for name in names - counter:
             if not isinstance(variable := scope.variables[name], Var):
                 raise Unsupported(reason)
-            self.meanings[name] = Var(variable.kind, new[variable.name])
-            self.weak |= {self.meanings[name]} if self.is_weak(variable) else set()
+            self.meanings[name] = self.like(Var(variable.kind, new[variable.name]), variable)
+
+    def maker(self, number: Scalar) -> str:
+        """The Python that converts a number to its type under Python's rules."""
+        if self.is_weak(number):
+            return ("bool", "int", "float", "complex")[rank(number.kind)]
+        return f"np.{number.kind}"
 
     def result(self, name: str, value: Any) -> Result:
         needs: set[str] = set()
 
-        def text(part: Any) -> str:
-            if isinstance(part, list):
-                if self.rules.numpy and any(isinstance(m, Scalar) and not self.is_weak(m) for m in part):
-                    raise Unsupported(f"{name} is used later, and is a tuple of NumPy's numbers")
-                return f"({''.join(f'{text(member)}, ' for member in part)})"
-            if isinstance(part, Array):
-                if not part.text or part.mask:
-                    raise Unsupported(f"{name} is used later, and is not an array of its own")
-                needs.add(part.base)
-                return part.text
+        def bare(part: Any) -> str:
             if isinstance(part, Complex):
-                return f"{self.numba}.{part.kind}(complex({text(part.real)}, {text(part.imag)}))"
-            if not isinstance(part, Expr):
-                raise Unsupported(f"{name} is used later, and is neither a number nor an array")
+                return f"complex({bare(part.real)}, {bare(part.imag)})"
             if isinstance(part, Affine) and self.is_invariant(part):
                 return str(part)
             variable = part if isinstance(part, Var) else self.copied(self.plain(part), name)
             needs.add(variable.name)
             return variable.name
 
-        spelled = text(value)
-        kind = value.kind if isinstance(value, Scalar) and not self.is_weak(value) else ""
-        return Result(spelled, frozenset(needs), self.keys.get(name, 0), kind)
+        def text(part: Any) -> str:
+            if isinstance(part, list):
+                return f"({''.join(f'{text(member)}, ' for member in part)})"
+            if isinstance(part, Array):
+                if not part.text or part.mask:
+                    raise Unsupported(f"{name} is used later, and is not an array of its own")
+                needs.add(part.base)
+                return part.text
+            if not isinstance(part, Scalar):
+                raise Unsupported(f"{name} is used later, and is neither a number nor an array")
+            if part in self.mixed:
+                raise Unsupported(f"the type of {name} depends on the data")
+            if self.rules.numpy:
+                return bare(part) if self.is_invariant(part) else f"{self.maker(part)}({bare(part)})"
+            return f"{self.numba}.{part.kind}({bare(part)})" if isinstance(part, Complex) else bare(part)
+
+        spelled, flag = text(value), self.flags.get(name)
+        if first := self.unchanged.get(name):
+            spelled = f"({first} if {spelled} == {self.maker(value)}({first}) else {spelled})"
+        only_if = bare(flag) if flag else ""
+        return Result(spelled, frozenset(needs), self.keys.get(name, 0), only_if)
 
 
-def unmarked(expr: Expr) -> Expr | None:
-    """Without the marks that told Python's numbers from NumPy's."""
-    marked = isinstance(expr, Op) and expr.op in ("own", "same") and expr.operands[0].kind == expr.kind
-    return changed(expr.operands[0], unmarked) if marked else None  # type: ignore[union-attr]
+def always_runs(body: Body, statement: Statement) -> bool:
+    """Whether a statement stands in a block, and under no `if`."""
+    return any(own is statement or (isinstance(own, Loop) and always_runs(own.body, statement)) for own in body)
+
+
+def without_marks(expr: Expr) -> Expr | None:
+    return None if (bare := unmarked(expr)) is expr else changed(bare, without_marks)

@@ -12,16 +12,19 @@ import numpy as np
 from numba import types
 
 from toolkit.loops.reading import complexes
-from toolkit.loops.reading.building import Builder
+from toolkit.loops.reading.building import AXIS, Builder
+from toolkit.loops.reading.dynamic import rank
 from toolkit.loops.reading.indexing import ONE, Slice, indexed, transposed
 from toolkit.loops.reading.operations import applied, broadcast, stretched, strong
 from toolkit.loops.reading.scalars import PARTS, Unsupported, constant, extreme, is_float, kind_of, overload, select
 from toolkit.loops.reading.values import Array, Complex, Indices, Scalar, converted, parts
 from toolkit.loops.runtime.linking import numba_type
-from toolkit.loops.tree import ENDLESS, FALSE, TRUE, Affine, Expr, Op, cast, plus
+from toolkit.loops.tree import ENDLESS, FALSE, TRUE, Affine, Expr, Op, cast, extremes, plus
 
 NAMES = ("sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax", "any", "all", "count_nonzero", "norm")
-Cells = Callable[[Callable[[Any, Indices], None]], None]  # calls its argument with each cell's value and indices
+Step = Callable[[Any, Indices], None]  # takes a cell's value and its indices
+BLOCK = 1024  # terms of a long sum that are added up apart from the others
+LONGEST_SUM = {"float32": 2 * BLOCK, "float64": 16 * BLOCK}  # that keeps its accuracy with one running total
 
 
 def combined(on: Builder, op: str, a: Scalar, b: Scalar) -> Scalar:
@@ -52,6 +55,8 @@ def reduced(
     inexact = name == "norm" or (on.rules.numpy and name in NAMES[:5] and "int" not in kind)
     if inexact and not on.rules.flags:
         raise Unsupported(f"floats must agree bit for bit, and the order of the terms in {name} is NumPy's own")
+    if name in ("any", "all") and array.base and axes is None and not on.loops:
+        raise Unsupported(f"{name} of a stored array ends at its first hit, which a vector loop would not")
     inner = sorted(range(array.ndim) if axes is None else axes)
     outer = [axis for axis in range(array.ndim) if axis not in inner]
     lengths = [on.settled(array.shape[axis]) for axis in inner]
@@ -62,17 +67,19 @@ def reduced(
         return reduced(on, name, transposed(array, range(array.ndim)[::-1]), None, keepdims, **more)  # as numba goes
 
     def one(at: Indices) -> Scalar:
-        def cells(step: Callable[[Any, Indices], None]) -> None:
-            with on.over(lengths) as own:
-                places = dict(zip([*outer, *inner], [*at, *own], strict=True))
-                indices = [places[axis] for axis in range(array.ndim)]
-                with on.only_if(array.mask and array.mask.cell(indices)):  # type: ignore[arg-type]
-                    step(array.cell(indices), own)
+        def visit(own: Indices, step: Step) -> None:
+            places = dict(zip([*outer, *inner], [*at, *own], strict=True))
+            indices = [places[axis] for axis in range(array.ndim)]
+            with on.only_if(array.mask and array.mask.cell(indices)):  # type: ignore[arg-type]
+                step(array.cell(indices), own)
 
-        return converted(Reducing(on, cells, array, lengths).value(name, kind, more.get("ddof", 0)), kind)
+        # NumPy adds pairwise along the axis that is contiguous in memory, and one term after another along the rest.
+        pairwise = on.rules.numpy and (0 if array.by_columns else array.ndim - 1) in inner
+        return converted(Reducing(on, visit, array, lengths, pairwise).value(name, kind, more.get("ddof", 0)), kind)
 
     if outer:
-        result = on.allocated(f"{name}s", kind, [array.shape[axis] for axis in outer])
+        flipped = on.rules.numpy and array.by_columns and not name.startswith("arg")
+        result = on.allocated(f"{name}s", kind, [array.shape[axis] for axis in outer], "F" if flipped else "C")
         with on.over(result.shape) as at:
             on.put(result.at(at), one(at))
         return indexed(on, result, [None if n in inner else Slice() for n in range(array.ndim)]) if keepdims else result
@@ -83,15 +90,68 @@ def reduced(
 class Reducing:
     """The statements that reduce the cells for one place of a result."""
 
-    def __init__(self, on: Builder, cells: Cells, array: Array, lengths: Sequence[Affine]) -> None:
-        self.on, self.cells, self.array, self.lengths = on, cells, array, lengths
+    def __init__(
+        self,
+        on: Builder,
+        visit: Callable[[Indices, Step], None],
+        array: Array,
+        lengths: Sequence[Affine],
+        pairwise: bool,
+    ) -> None:
+        self.on, self.visit, self.array, self.lengths, self.pairwise = on, visit, array, lengths, pairwise
+
+    def cells(self, step: Step) -> None:
+        with self.on.over(self.lengths) as own:
+            self.visit(own, step)
+
+    def started(self, kind: str, first: int = 0) -> Any:
+        total = self.on.copied(converted(Affine((), first), kind), "total")
+        self.on.weak.discard(total)
+        if rank(kind) > 1 and max((n for length in self.lengths for n in self.on.numbers(length)), default=8) > 7:
+            self.on.pairwise |= {part.name for part in parts(total)}  # type: ignore[union-attr]
+        return total
 
     def total(self, kind: str, term: Callable[[Any], Scalar] = lambda x: x, op: str = "+") -> Any:
-        on = self.on
-        total = on.copied(converted(Affine((), int(op == "*")), kind), "total")
-        on.weak.discard(total)
+        if op == "+" and self.pairwise and rank(kind) > 1 and not self.is_short(PARTS.get(kind, kind)):
+            return self.long_total(kind, term)
+        on, total = self.on, self.started(kind, int(op == "*"))
         self.cells(lambda x, _: on.put(total, combined(on, op, total, term(x))))
         return total
+
+    def is_short(self, kind: str) -> bool:
+        """Whether a sum has few enough terms for one running total. The guards then test that it stays so."""
+        on = self.on
+        highs = [extremes(length, on.loops)[1] for length in self.lengths]
+        seen = [max(on.numbers(high), default=0) if on.is_invariant(high) else 0 for high in highs]
+        if not all(seen):  # the data decide
+            return kind == "float64"
+        room = LONGEST_SUM[kind] / math.prod(seen)
+        if room < 1:
+            return False
+        return all(on.surely(high * -1 + int(n * room ** (1 / len(seen)))) for high, n in zip(highs, seen, strict=True))
+
+    def long_total(self, kind: str, term: Callable[[Any], Scalar]) -> Scalar:
+        """Rows, or blocks of a long row, are added up apart. Their totals are then added in double precision."""
+        on, total, length = self.on, self.started("complex128" if kind in PARTS else "float64"), self.lengths[-1]
+
+        def add(row: Indices, start: Affine, count: Affine) -> None:
+            part = self.started(kind)
+            with on.over([count]) as (step,):
+                self.visit([*row, plus(start, step)], lambda x, _: on.put(part, combined(on, "+", part, term(x))))
+            on.put(total, combined(on, "+", total, part))
+
+        if not on.is_invariant(length):
+            self.cells(lambda x, _: on.put(total, combined(on, "+", total, converted(term(x), kind))))
+        elif on.surely(length * -1 + LONGEST_SUM[PARTS.get(kind, kind)]):
+            with on.over(self.lengths[:-1]) as row:
+                add(row, Affine(), length)
+        else:
+            blocks = applied(on, "//", [length, Affine((), BLOCK)])
+            with on.over(self.lengths[:-1]) as row:
+                with on.loop(name := on.names.numbered(f"{AXIS}1"), Affine(), blocks):
+                    add(row, Affine.of(name) * BLOCK, Affine((), BLOCK))
+                add(row, blocks * BLOCK, length - blocks * BLOCK)
+        return converted(total, kind)
 
     def count(self) -> Expr:
         if self.array.mask:

@@ -162,6 +162,16 @@ def select(test: Expr, yes: Expr, no: Expr) -> Expr:
     return Op(kind, "select", (cast(test, "bool"), cast(yes, kind), cast(no, kind)))
 
 
+@functools.cache
+def is_libms(name: str, kind: str) -> bool:
+    """Whether NumPy, on this CPU, computes a function with the C library, as strict code does."""
+    ufunc = getattr(np, {"pow": "power"}.get(name) or name.replace("a", "arc", name[0] == "a"), None)
+    if kind != "float64" or ufunc is None or not hasattr(math, name):
+        return False
+    samples = np.random.default_rng(0).random((ufunc.nin, 4000)) + (name == "acosh")
+    return ufunc(*samples).tolist() == list(map(getattr(math, name), *samples.tolist()))
+
+
 def extreme(name: str, a: Expr, b: Expr) -> Expr:
     """NumPy's "minimum" or "maximum", which give NaN if either is NaN."""
     return Op(a.kind, name if is_float(a.kind) else name[:3], (a, b))

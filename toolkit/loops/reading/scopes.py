@@ -17,10 +17,15 @@ from toolkit.loops.tree import Affine, Statement, Var
 
 @dataclass(frozen=True)
 class Held:
-    """What a variable holds under NumPy's rules. It is `weak` if that is always one of Python's own numbers."""
+    """What a variable holds under Python's rules.
+
+    It is `weak` if that is always one of Python's own numbers, and `mixed` if its type in Python changes as it runs.
+    """
 
     kind: str
     weak: bool
+    mixed: bool = False
+    guessed: bool = False  # it was read before any assignment to it was
 
 
 @dataclass(frozen=True)
@@ -32,8 +37,10 @@ class Function:
     namespace: Mapping[str, Any]
     helpers: Mapping[str, ast.FunctionDef]
     locals: Mapping[str, Any] = field(default_factory=dict)  # the types that `locals=` forces
-    weak: frozenset[int] = frozenset()  # the keys of the names that hold Python's own numbers, under NumPy's rules
+    weak: frozenset[int] = frozenset()  # the keys of the names that hold Python's own numbers, under Python's rules
     held: dict[tuple[int, str], Held] = field(default_factory=dict)  # there too, by a statement's key and a name
+    arrays: set[tuple[int, str]] = field(default_factory=set)  # likewise, the names that it gives an array
+    unset: set[tuple[int, str]] = field(default_factory=set)  # and the variables that may have no value yet
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,10 @@ class Scope:
     positions: dict[str, tuple[Affine, int]] = field(default_factory=dict)  # each with its first value and its step
     pruned: bool = False  # whether an `if` has a constant test, whose other arm numba may never type
     prefix: str = ""
+    in_order: bool = False  # whether its loops keep their order, so that their last step leaves each variable's value
+    is_set: dict[str, Var] = field(default_factory=dict)  # a flag for each variable that may have no value yet
+    last_given: dict[str, Held] = field(default_factory=dict)  # by the last assignment to each variable
+    retyped: set[str] = field(default_factory=set)  # the mixed variables that it may give one of Python's numbers
     flags: list[Flags] = field(default_factory=list)
     returns: list[tuple[list[Statement], Any]] = field(default_factory=list)  # each with the block that it ends
 
@@ -80,7 +91,8 @@ class Scope:
     def outliving(self, loop: ast.For) -> set[str]:
         """The names that a loop must leave in variables. The region's own last step is worked out afterwards."""
         liveness = self.function.liveness
-        return set() if loop is self.region and not loop.orelse else liveness.at[loop] | liveness.after[loop]
+        worked_out = loop is self.region and not (loop.orelse or self.in_order)
+        return set() if worked_out else liveness.at[loop] | liveness.after[loop]
 
     def swaps_own_arrays(self, node: ast.AST) -> bool:
         """Whether it is `a, b = b, a`, for arrays that are assigned just once more here."""

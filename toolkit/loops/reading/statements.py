@@ -8,24 +8,25 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from numba import types
 
 from toolkit.loops.analysis.legality import dependence
 from toolkit.loops.reading import scalars
-from toolkit.loops.reading.dynamic import Widened, holding_both
+from toolkit.loops.reading.dynamic import UNKNOWN, Widened, holding_both, rank, with_types
 from toolkit.loops.reading.expressions import NOT_OUTSIDE, ExpressionReader, is_none_test, unsupported
 from toolkit.loops.reading.indexing import indexed
 from toolkit.loops.reading.inference import bound_names, key_of
 from toolkit.loops.reading.inlining import inline
 from toolkit.loops.reading.iterables import iteration
 from toolkit.loops.reading.numpy_functions import array_of
-from toolkit.loops.reading.operations import applied, check_range, stretched
+from toolkit.loops.reading.operations import applied, check_range, keep_within, stretched
 from toolkit.loops.reading.scalars import Unsupported, kind_of, unified
-from toolkit.loops.reading.scopes import Flags, Held
+from toolkit.loops.reading.scopes import Flags, Function, Held
 from toolkit.loops.reading.values import Array, Scalar, converted, flattened, quoted
 from toolkit.loops.runtime.lowering import SYMBOLS
 from toolkit.loops.tree import (
@@ -35,6 +36,7 @@ from toolkit.loops.tree import (
     Affine,
     Assign,
     Body,
+    Expr,
     If,
     Load,
     Loop,
@@ -56,9 +58,16 @@ from toolkit.loops.tree import (
 class StatementReader(ExpressionReader):
     """`live` names what the code after the statement, or its next round, reads."""
 
+    function: Function
     live: set[str]
     own_names = True  # whether variables and loops may keep the user's names
     calling: tuple[str, ...] = ()
+    alone: ast.expr | None = None  # the whole right side of the assignment that is being read
+
+    def typed(self, node: ast.AST, bound: Mapping[str, Any]) -> Function:
+        """Under Python's rules, the function with the types for a statement or helper, given the names bound so far."""
+        entry = {name: value for name, value in self.visits.variables[-1].items() if name not in bound}
+        return with_types(self.function, node, entry, [name for name in bound if isinstance(bound[name], Array)])
 
     def inlined(self, node: ast.Call, stores: bool) -> Any:
         return inline(self, node, stores)
@@ -97,6 +106,7 @@ class StatementReader(ExpressionReader):
             case ast.Assign(_, ast.Tuple(pair)) if node in self.scope.swaps:
                 self.swap(*map(self.value, pair))
             case ast.Assign(targets, value):
+                self.alone = value
                 given = self.value(value)
                 if len(targets) > 1 or isinstance(given, list):
                     given = self.kept(given)
@@ -173,6 +183,7 @@ class StatementReader(ExpressionReader):
             names = [self.loop_name(node, place) for place in range(len(ranges))]
             for name, (start, stop) in zip(names, ranges, strict=True):
                 body = stack.enter_context(self.loop(name, start, stop, going))
+            self.own_loops |= set(names) if self.rules.numpy else set()
             with self.only_if(going):
                 scope.flags.append(Flags(going, self.flag("active") if ast.Continue in found else going))
                 if isinstance(node, ast.For) and steps:
@@ -211,7 +222,9 @@ class StatementReader(ExpressionReader):
         names = [n for n in ast.walk(node.target) if isinstance(n, ast.Name) and n.id in self.scope.outliving(node)]
         margins = [stop - start - 1 for start, stop in ranges]
         for name in names if self.likely(*margins) else ():
-            if any(isinstance(self.scope.type_of(use), types.Number) for use in self.scope.uses.get(name.id, ())):
+            uses = self.scope.uses.get(name.id, ())
+            counts = isinstance(node.iter, ast.Call) and self.outside(node.iter.func) is range
+            if counts if self.rules.numpy else any(isinstance(self.scope.type_of(use), types.Number) for use in uses):
                 for margin in margins:
                     self.assume(margin, "")
                 self.assign_variable(name.id, Affine())
@@ -237,6 +250,7 @@ class StatementReader(ExpressionReader):
     def bind_element(self, target: ast.expr, value: Any, loop: ast.For) -> None:
         """A counter simply stands for its index."""
         scope = self.scope
+        self.weak |= {value} if isinstance(value, Op) and is_index(value) else set()
         if isinstance(target, ast.Tuple) and isinstance(value, list) and len(value) == len(target.elts):
             for part, given in zip(target.elts, value, strict=True):
                 self.bind_element(part, given, loop)
@@ -323,13 +337,17 @@ class StatementReader(ExpressionReader):
         if isinstance(value, Array):
             seen = scope.type_of(target)
             scope.arrays.add(name)
-            if isinstance(seen, types.Array) and not value.mask:
+            if self.rules.numpy and scope.assignments[name] > 1 and not isinstance(seen, types.Array):
+                self.learn(scope.function.arrays, name)  # `name += x` then changes its cells, and is no assignment
+            elif isinstance(seen, types.Array) and not (value.mask or self.rules.numpy):
                 if (kind_of(seen.dtype), seen.ndim) != (value.kind, value.ndim):
                     raise Unsupported(f"{name} has a type that was not foreseen")
                 value = value if value.base else replace(value, layout="F" if seen.layout == "F" else "C")
             scope.bindings[name] = value if value.base and not value.mask else self.materialised(value, name)
             if scope.bindings[name].base in self.made:
                 self.named.setdefault(scope.bindings[name].base, name)
+        elif self.rules.numpy and not isinstance(value, Scalar | list):
+            raise Unsupported(f"{name} is given neither a number nor an array")
         elif self.is_alias(name, value):
             scope.bindings[name] = self.kept(value)
         elif isinstance(value, Scalar | list):
@@ -338,14 +356,27 @@ class StatementReader(ExpressionReader):
             raise Unsupported("only numbers and arrays can be assigned in a scheduled loop")
 
     def assign_variable(self, name: str, value: Any) -> None:
-        self.scope.bindings.pop(name, None)
+        scope = self.scope
+        scope.bindings.pop(name, None)
         for place, given in self.pairs(self.variable_named(name, value), value):
             if self.rules.numpy:
-                self.admit(name, Held(self.common(name, [given]), self.is_weak(given)))
+                scope.last_given[name] = self.holding(given)
+                self.admit(name, self.holding(given))
+                check_range(self, given, place.kind)
+                keeps = getattr(unmarked(given), "op", "") in ("min", "max") and place in unmarked(given).operands
+                scope.retyped |= {name} if (self.is_weak(given) or given in self.mixed) and not keeps else set()
             self.put(place, given)
+        if name in scope.is_set:
+            self.put(scope.is_set[name], TRUE)
+
+    def learn(self, known: set[tuple[int, str]], name: str) -> None:
+        """Note something about a name that its earlier uses should have known, and read the statement again."""
+        if (key := (key_of(self.scope.region), name)) not in known:
+            known.add(key)
+            raise Widened
 
     def admit(self, name: str, given: Held) -> None:
-        """Under NumPy's rules, make sure that a variable can hold what it is given."""
+        """Under Python's rules, make sure that a variable can hold what it is given."""
         held, key = self.scope.function.held, (key_of(self.scope.region), name)
         if (wider := holding_both(name, held[key], given)) != held[key]:
             held[key] = wider
@@ -360,7 +391,8 @@ class StatementReader(ExpressionReader):
         """Whether a name can simply stand for its value. Its uses outside this block are then refused."""
         once = self.scope.assignments[name] == 1 and name not in self.scope.variables
         kinds = {str(self.scope.type_of(use)) for use in self.scope.uses.get(name, ())}
-        plain = kinds <= {"int64"} if isinstance(value, Affine) else not isinstance(value, Scalar)
+        plain = (self.rules.numpy or kinds <= {"int64"}) if isinstance(value, Affine) else not isinstance(value, Scalar)
+        plain = plain or (self.rules.numpy and self.text_of(value) is not None)
         return once and plain and (bool(self.calling) or name not in self.live)
 
     def variable_named(self, name: str, seen: Any) -> Any:
@@ -380,21 +412,24 @@ class StatementReader(ExpressionReader):
                 if held and held.weak:
                     self.weak.add(variable)
                     self.totals |= {variable} if name in self.live else set()
+                self.mixed |= {variable} if held and held.mixed else set()
+                if (key_of(scope.region), name) in scope.function.unset:
+                    scope.is_set[name] = Var("bool", self.names.numbered(f"{name}_is_set"))
             self.keep_apart(name)
         return scope.variables[name]
 
     def held(self, name: str, seen: Any) -> Held:
-        """Under NumPy's rules, what a variable was found to need; at first, what it held on the example run."""
+        """Under Python's rules, what a variable was found to need; at first, what it holds or is given."""
         scope, key = self.scope, (key_of(self.scope.region), name)
+        if isinstance(seen, list):
+            raise Unsupported(f"the tuple {name} changes inside the loop; give each of its numbers a name")
         if key not in scope.function.held:
-            reached = [use for use in scope.uses.get(name, []) if scope.type_of(use) != types.pyobject]
-            strong = [use for use in reached if key_of(use) not in scope.function.weak]
-            found = [scope.type_of(use) for use in strong or reached] or [seen]
-            if isinstance(found[0], types.BaseTuple | list):
-                raise Unsupported(f"the tuple {name} changes inside the loop; give each of its numbers a name")
-            weak = not strong if reached else self.is_weak(seen) or not isinstance(seen, Scalar)
-            kind = "bool" if found[0] == types.pyobject else self.common(name, found[:1])
-            scope.function.held[key] = Held(kind, weak)
+            if isinstance(seen, Scalar):
+                scope.function.held[key] = self.holding(seen)
+            elif seen == UNKNOWN:
+                scope.function.held[key] = Held("int64", True, guessed=True)
+            else:
+                scope.function.held[key] = Held(kind_of(seen), key_of(scope.uses[name][0]) in scope.function.weak)
         return scope.function.held[key]
 
     def common(self, name: str, found: Sequence[Any]) -> str:
@@ -422,8 +457,10 @@ class StatementReader(ExpressionReader):
         if not self.rules.numpy and isinstance(value, Scalar) and old.kind == "float32" and "int" in value.kind:
             rounded = converted(value, "float32")
         new = applied(self, SYMBOLS[type(op)], [old, rounded])
-        if self.rules.numpy and new.kind[0] != old.kind[0] and old.kind[0] not in "fc":
+        if self.rules.numpy and not np.can_cast(new.kind, old.kind, "same_kind"):
             raise Unsupported(f"NumPy does not store {new.kind} in {old.kind}")
+        if self.rules.numpy and new.ndim > old.ndim:
+            raise Unsupported("the result has more axes than the array that it is to be stored in")
         return self.store(old, new, in_order=bare and not old.mask)
 
     def store(self, place: Any, value: Any, in_order: bool = False) -> None:
@@ -431,10 +468,9 @@ class StatementReader(ExpressionReader):
         if not isinstance(value, Scalar | Array) or (isinstance(value, Array) and not isinstance(place, Array)):
             raise Unsupported("this kind of value cannot be stored there")
         self.moment, self.changes = self.moment + 1, self.changes + (place.kind == "bool")
-        if self.rules.numpy and isinstance(value, Scalar):
-            check_range(self, value, place.kind)
-            if "int" in place.kind and "int" not in value.kind and value.kind != "bool":
-                raise Unsupported("NumPy checks a float as it stores it among integers; convert it with int()")
+        narrows = isinstance(value, Expr) and "int" in place.kind and not np.can_cast(value.kind, place.kind)
+        if self.rules.numpy and narrows:  # NumPy tests a single number as it stores it
+            keep_within(self, value := self.shared(value), place.kind)
         if not isinstance(place, Array):
             return self.put(place, value)
         if not place.base:
@@ -443,6 +479,8 @@ class StatementReader(ExpressionReader):
             masks = {array.mask and (array.mask.text or id(array.mask)) for array in (place, value)}
             if len(masks) > 1:
                 raise Unsupported("cells that a mask selects are stored elsewhere; select both sides by one named mask")
+            if place.mask and not value.mask:
+                raise Unsupported("a whole array is stored in the cells that a mask selects")
             self.works = True
         else:
             value, self.works = self.shared(value), self.works or place.mask is not None
@@ -450,6 +488,8 @@ class StatementReader(ExpressionReader):
             self.fill(place, value)
         if in_order or not hazardous(sealed(direct), place.base):
             self.out += direct
+        elif place.mask and place.mask.base == place.base:
+            raise Unsupported("its mask is a view of the array that it writes, so the order of the stores shows")
         else:
             safe = replace(place, mask=place.mask and self.materialised(place.mask, "mask"))
             self.fill(safe, self.stored_where(value, safe.mask, "temporary") if isinstance(value, Array) else value)
@@ -462,6 +502,13 @@ class StatementReader(ExpressionReader):
             indices = own[::-1] if flipped else own
             with self.only_if(place.mask and place.mask.cell(indices)):  # type: ignore[arg-type]
                 self.put(place.at(indices), source.cell(indices) if source else value)
+
+
+def unmarked(expr: Any) -> Any:
+    """Without the marks that told Python's numbers from NumPy's."""
+    while isinstance(expr, Op) and expr.op in ("own", "same") and expr.operands[0].kind == expr.kind:
+        expr = expr.operands[0]
+    return expr
 
 
 def is_index(value: Any) -> bool:
@@ -519,7 +566,7 @@ def sealed(body: Sequence[Statement]) -> Body:
 
 def extremum(statement: Statement) -> Statement:
     """`if x > best: best = x` is exactly `best = max(best, x)`, NaN included, and so a reduction."""
-    match statement:
+    match replace(statement, test=unmarked(statement.test)) if isinstance(statement, If) else statement:
         case If(Op(_, "<" | ">" as op, (left, right)), (Assign() | Store() as update,), ()):
             old = update.target if isinstance(update, Store) else Var(update.value.kind, update.name)
             if {left, right} == {old, update.value}:

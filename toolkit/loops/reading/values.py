@@ -43,10 +43,15 @@ class Array:
     whole: tuple[bool, ...] = ()
     layout: str = "C"
     mask: Array | None = None
+    columns: bool = False  # whether its first axis is the one along which it lies closest, though it has gaps
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def by_columns(self) -> bool:
+        return self.ndim > 1 and (self.layout == "F" or self.columns)
 
     def cell(self, indices: Indices) -> Scalar:
         return converted(self.at(indices), self.kind)

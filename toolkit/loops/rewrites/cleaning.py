@@ -28,6 +28,7 @@ from toolkit.loops.tree import (
     declared,
     exposed,
     expressions,
+    is_exit,
     kept_if,
     loaded,
     mentioned,
@@ -55,7 +56,8 @@ def needed(body: Body, wanted: Collection[str]) -> Body:
 
 
 def without_dead_code(body: Body, live: Collection[str]) -> Body:
-    return needed(body, {*live, *(written(body) - declared(body).keys())})
+    exits = {s.name for s, _ in walk(body) if isinstance(s, Assign) and is_exit(s)}
+    return needed(body, {*live, *exits, *(written(body) - declared(body).keys())})
 
 
 def refreshed(body: Body, names: Names) -> Body:
@@ -143,11 +145,11 @@ def walked_axis(loop: Loop, cells: Collection[Load]) -> int | None:
     return None
 
 
-def lettered(loop: Loop, own: Collection[str]) -> Loop:
-    """Loops that the user did not name get the letters i, j, k and so on, by their depth."""
+def lettered(loop: Loop, own: Collection[str], others: Collection[str]) -> Loop:
+    """Loops that the user did not name get the letters i, j, k and so on, by their depth, but none of `others`."""
     found = [(s.var, len(around)) for s, around in walk((loop,)) if isinstance(s, Loop)]
     made = {var: depth for var, depth in found if var not in own}
-    taken = mentioned((loop,)) | {var for var, _ in found}
+    taken = mentioned((loop,)) | {var for var, _ in found} | set(others)
     free = [letter for letter in LETTERS if letter not in taken]
     depths = sorted(set(made.values()))
     new = {var: free[depths.index(depth)] for var, depth in made.items() if depths.index(depth) < len(free)}

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import starmap
 
+from toolkit.loops.reading.scalars import is_libms
 from toolkit.loops.tree import (
     Assign,
     Body,
@@ -53,7 +55,12 @@ def exact_names(body: Body, live: Collection[str], wanted: Collection[str]) -> s
     updates, private = [s for s, _ in walk(body) if isinstance(s, Assign | Store)], declared(body)
     leaving = [s for s in updates if holder(s) in live or (isinstance(s, Store) and holder(s) not in private)]
     found = {*wanted, *(holder(s) for s in leaving if not is_float(s.value))}
-    found |= {name for s, _ in walk(body) for expr in evaluated(s) for name in holders(*truncations(expr))}
+    return feeding(body, found)
+
+
+def feeding(body: Body, wanted: Collection[str]) -> set[str]:
+    """The wanted names, those that are truncated, and all that they get their values from."""
+    found = {*wanted, *(name for s, _ in walk(body) for expr in evaluated(s) for name in holders(*truncations(expr)))}
 
     def scan(block: Body, tests: set[str]) -> None:
         for statement in block:
@@ -66,6 +73,23 @@ def exact_names(body: Body, live: Collection[str], wanted: Collection[str]) -> s
         count = len(found)
         scan(body, set())
     return found
+
+
+def inexact(
+    body: Body, wanted: Collection[str], pairwise: Collection[str], functions: Collection[tuple[str, str]]
+) -> Statement | None:
+    """A statement that feeds a truncation, and that no compiled code computes to the last bit as NumPy does.
+
+    `pairwise` names the totals of NumPy's sums, and `functions` those of its elementary functions that the tree has.
+    """
+    names = feeding(body, wanted)
+    for statement, _ in walk(body):
+        feeds = isinstance(statement, Assign | Store) and holder(statement) in names
+        exprs = evaluated(statement) if feeds else [part for own in evaluated(statement) for part in truncations(own)]
+        used = {(part.op, part.kind) for expr in exprs for part in subexpressions(expr) if isinstance(part, Op)}
+        if (feeds and getattr(statement, "name", "") in pairwise) or not all(starmap(is_libms, used & {*functions})):
+            return statement
+    return None
 
 
 def strictly(expr: Expr) -> Expr | None:

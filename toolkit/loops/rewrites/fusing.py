@@ -34,6 +34,7 @@ from toolkit.loops.tree import (
     exposed,
     expressions,
     loaded,
+    may_exit,
     mentioned,
     perfect,
     plus,
@@ -72,6 +73,7 @@ class Producer:
             not stores
             or written(before) - declared(before).keys()
             or carried(body)
+            or may_exit(body)
             or any(loop.going for loop in loops)
         ):
             return None
@@ -222,7 +224,7 @@ class Inliner:
 def conflict(first: Body, second: Body) -> bool:
     """Whether two blocks must keep their order."""
     sets = [{*written(body), *assigned(body), *declared(body)} for body in (first, second)]
-    return bool(sets[0] & mentioned(second) or sets[1] & mentioned(first))
+    return may_exit(first) or may_exit(second) or bool(sets[0] & mentioned(second) or sets[1] & mentioned(first))
 
 
 def multiplies(loop: Loop) -> bool:
@@ -258,6 +260,8 @@ def with_joined(body: Body, loop: Loop, partly: bool) -> Body | None:
 
 def joined(first: Loop, second: Loop, partly: bool) -> Loop | None:
     if first.stop - first.start != second.stop - second.start or first.going or second.going:
+        return None
+    if may_exit((first,)):  # its tests must all have passed before the second loop relies on them
         return None
     shared = (loaded((first,)) | written((first,))) & (loaded((second,)) | written((second,)))
     if (

@@ -49,7 +49,7 @@ def with_masks(nest: Nest, known: Mapping[str, int] | None, shapes: Mapping[str,
             tests += [(access.cell, margin) for margin in lows + highs]
             continue
         masked.add(access.cell)
-        if array in written and array not in private:
+        if array in written and array not in private and nest.scheduled:
             guarded = access.conditional or nest.within or any(margin.names & data for margin in highs)
             if doubtful(lows) or (doubtful(highs) and not guarded):  # a cell that is reached from the end has two names
                 reason = "is written, and an index of it may leave its bounds; shorten the range instead of testing"

@@ -7,8 +7,8 @@ make triangular ones rectangular, and keep cells in accumulators.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 
 from toolkit.loops.analysis import legality
@@ -33,6 +33,8 @@ from toolkit.loops.tree import (
     evaluated,
     exposed,
     extremes,
+    is_exit,
+    may_exit,
     mentioned,
     nested,
     perfect,
@@ -61,6 +63,8 @@ class Nest:
     flags: tuple[str, ...]
     line: int
     scheduled: bool = True
+    # A nest that is compiled in order can be cut short, to compare it with Python. These inputs limit its loops' steps.
+    limits: Mapping[str, str] | None = field(default=None, compare=False)
 
     @cached_property
     def accesses(self) -> list[Access]:
@@ -77,7 +81,7 @@ class Nest:
         """Whether all but its stores can also run for the band's iterations that are not `within`."""
         loops, data = [loop for level in self.levels for loop in level], assigned(self.body).keys()
         counted = all(not loop.going and not loop.bound_names & data for loop in loops)
-        return counted and not any(access.cell.masked for access in self.accesses)
+        return counted and not may_exit(self.body) and not any(access.cell.masked for access in self.accesses)
 
     @property
     def result_kinds(self) -> dict[str, str]:
@@ -202,6 +206,7 @@ def deepened(loop: Loop) -> Loop:
     def movable(statement: Statement) -> bool:
         return (
             isinstance(statement, Assign)
+            and not is_exit(statement)
             and not ({statement.name} | variables(evaluated(statement))) & changing
             and not any(access.cell.array in written for access in accesses((statement,)))
         )

@@ -89,6 +89,8 @@ class Lowering:
         names, form = self.names, self.form
         inliner = Inliner(live, names, self.observed.values, form.repeats, form.deep)
         fuses = bool(self.reader.made) or not self.reader.own_names or bool(self.reader.working)
+        if self.reader.rules.in_order:  # the user's loops must stay as they are, to be cut short alike
+            return {"drop what is unused": lambda body: without_dead_code(body, live)}
         return {
             "drop what is unused": lambda body: without_dead_code(body, live),
             "keep exact what decides an integer": lambda body: with_exact(body, self.exact) if self.exact else body,
@@ -109,7 +111,9 @@ class Lowering:
         for name, change in self.passes(live, transposed).items():
             if (new := change(site.body)) != site.body:
                 site.stages.append((name, new))
-        if reader.failed.name:
+        if reader.rules.in_order:
+            return self.in_order(site, live)
+        if reader.failed.name and not reader.hosted:
             check, site.failed = self.check(body), reader.failed.name
             for change in self.passes({site.failed}, ()).values():
                 check = change(check)
@@ -118,6 +122,23 @@ class Lowering:
         site.steps = self.steps(site, site.body, live)
         if not any(nest.accesses or nest.results for nest in site.nests):
             raise Refusal(site.line, "it has no effect" if not site.pieces else "none of its loops can be reordered")
+        return site
+
+    def in_order(self, site: Site, live: set[str]) -> Site:
+        """A site whose one nest is its whole tree, with strict floats and no schedule."""
+        first, inner = (self.names.fresh(name) for name in ("first_steps", "inner_steps"))
+        loops = [
+            (s.var, around) for s, around in walk(site.body) if isinstance(s, Loop) and s.var in self.reader.own_loops
+        ]
+        limits = {var: inner if around else first for var, around in loops}
+        results = tuple(name for name in assigned(site.body) if name in live)
+        nest = Nest((), site.body, None, results, (), site.line, scheduled=False, limits=limits)
+        if not any(access.writes for access in nest.accesses) and not results:
+            raise Refusal(site.line, "it has no effect")
+        shapes = {f"{a.name}.shape[{n}]": size for a in declared(site.body).values() for n, size in enumerate(a.shape)}
+        nest, margins = with_masks(nest, self.observed.values, shapes)
+        self.margins += margins
+        site.steps, site.counters = [Step(nest)], {first: 0, inner: 0}
         return site
 
     def check(self, body: Body) -> Body:
@@ -154,7 +175,11 @@ class Lowering:
             results = tuple(name for name in assigned(statements) if name in later)
             plain, skew = Nest((), statements, None, results, flags, first.line, scheduled=False), None
             try:
-                nests = nests_of(lettered(first, self.own_loops), later, flags, self.names) if kind else [plain]  # type: ignore[arg-type]
+                nests = (
+                    nests_of(lettered(first, self.own_loops, site.inputs), later, flags, self.names)
+                    if kind
+                    else [plain]
+                )  # type: ignore[arg-type]
             except Refusal:
                 assert isinstance(first, Loop)
                 inner = perfect(first)[-1]

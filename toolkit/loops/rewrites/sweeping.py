@@ -148,7 +148,7 @@ def slabs(site: Site, count: str, times: float, names: Names) -> bool:
     """Make a site that is the body of a time loop do `count` of its steps, if that is right and worth while."""
     work = [step for step in site.steps if not isinstance(step.what, Local)]
     nests: list[Nest] = [step.what for step in work]  # type: ignore[misc]
-    if not work or site.checks or not all(map(is_banded, work)) or (lags := delays(nests)) is None:
+    if not work or site.checks or site.exits or not all(map(is_banded, work)) or (lags := delays(nests)) is None:
         return False
     pairs = itertools.product(zip(nests, lags, strict=True), repeat=2)
     slope, each = max(max(d + lag(a, b) - e for (a, d), (b, e) in pairs), 0), row_bytes(site, nests)
@@ -179,10 +179,11 @@ def wavefront(site: Site, nest: Nest, skew: int, names: Names) -> list[Step]:
         nest, band=(Loop(outer.var, Affine.of(low), Affine.of(high), (), outer.line),), body=body, scheduled=True
     )
     first, here = inner.start + Affine.of(top) * skew, Affine.of(wave)
-    return [
-        Step(f"for {top} in range({outer.start}, {outer.stop}, {WAVE_ROWS}):"),
-        Step(f"for {wave} in range({first}, {inner.stop + (Affine.of(top) + (WAVE_ROWS - 1)) * skew}):", 1),
-        Step(f"{low} = max({top}, ({here - inner.stop}) // {skew} + 1)", 2),
-        Step(f"{high} = min({top} + {WAVE_ROWS}, {outer.stop}, ({here - inner.start}) // {skew} + 1)", 2),
-        Step(diagonal, 2, rows * columns / WAVE_ROWS),
-    ]
+    lines = {
+        f"for {top} in range({outer.start}, {outer.stop}, {WAVE_ROWS}):": 0,
+        f"for {wave} in range({first}, {inner.stop + (Affine.of(top) + (WAVE_ROWS - 1)) * skew}):": 1,
+        f"{low} = max({top}, ({here - inner.stop}) // {skew} + 1)": 2,
+        f"{high} = min({top} + {WAVE_ROWS}, {outer.stop}, ({here - inner.start}) // {skew} + 1)": 2,
+    }
+    around = [Step(line, depth, brief=True) for line, depth in lines.items()]
+    return [*around, Step(diagonal, 2, rows * columns / WAVE_ROWS)]

@@ -20,6 +20,7 @@ from numba.extending import intrinsic, register_jitable
 
 from toolkit.loops.runtime.internals import call_in_python, core, declare, library_of, pipeline_of, supported, swapping
 from toolkit.loops.runtime.lowering import Lowering, parameters_of, results_of, signature_of
+from toolkit.loops.runtime.native import in_rows
 from toolkit.loops.runtime.values import BYTE, KINDS, LONG, size_of
 
 
@@ -94,16 +95,7 @@ def running_sum(typing: Any, total: Any, term: Any) -> Any:
     return common(common, common), lambda context, builder, signature, values: builder.fadd(*values, flags=["reassoc"])
 
 
-@register_jitable
-def in_rows(flat: Any, lengths: Any) -> Any:
-    """The whole rows of a flat array, with these lengths for its inner axes."""
-    size = 1
-    for length in lengths:
-        size *= max(length, 0)
-    rows = len(flat) // size if size else 0
-    if len(lengths) == 1:
-        return flat[: rows * size].reshape((rows, max(lengths[0], 0)))
-    return flat[: rows * size].reshape((rows, max(lengths[0], 0), max(lengths[-1], 0)))
+register_jitable(in_rows)
 
 
 @register_jitable
@@ -167,40 +159,6 @@ def deferred(function: Any, results: Any) -> Any:
         return call_in_python(context, builder, function, signature, values[0])
 
     return intrinsic(lambda typing, arguments: (results(arguments), generate))
-
-
-def python_type(value: Any) -> Any:
-    """All that NumPy's rules for types, and a site's code, depend on."""
-    if type(value) is np.ndarray:
-        flags = value.flags
-        return (
-            value.dtype.str,
-            value.ndim,
-            "C" if flags.c_contiguous else "F" if flags.f_contiguous else "A",
-            flags.aligned,
-        )
-    if isinstance(value, tuple):
-        return getattr(value, "_fields", ()), *map(python_type, value)
-    return "long" if type(value) is int and not -(2**63) <= value < 2**63 else type(value).__name__
-
-
-def from_python(
-    function: Any, wanted: Sequence[Any], written: Sequence[int], kinds: Sequence[str], **options: Any
-) -> Any:
-    """A site of a function that Python runs. It gives None if its guards fail, or for other than the `wanted` types.
-
-    `written` lists the arguments that it stores to, and `kinds` the results that must be NumPy's own numbers.
-    """
-    compiled, makers = numba.njit(function, **options), [getattr(np, kind, None) for kind in kinds]
-    function.__globals__.get("__prepare__", id)(compiled)
-
-    def site(*values: Any) -> Any:
-        if tuple(map(python_type, values)) != wanted or not all(values[n].flags.writeable for n in written):
-            return None
-        results = compiled(*values)
-        return results and [make(value) if make else value for make, value in zip(makers, results, strict=True)]
-
-    return site if supported() else lambda *values: None
 
 
 def type_names(argument_types: Sequence[Any]) -> tuple[str, ...]:

@@ -37,7 +37,7 @@ def results_of(function: Any) -> list[str]:
 
 
 def signature_of(function: Any) -> Any:
-    """An array is passed as its data, shape and strides, and a result through a pointer. False means out of memory."""
+    """An array is passed as its data, shape and strides, and a result through a pointer. False means that it exited."""
     types = []
     for _, kind, axes in parameters_of(function):
         types += [BYTE.as_pointer(), *[LONG] * (2 * len(axes))] if axes else [KINDS[kind]]
@@ -103,8 +103,11 @@ class Lowering(Combining):
         pass
 
     def run_expr(self, node: Any) -> None:
-        """A docstring, `update`, `prefetch`, `huge_pages` or `assume`."""
+        """A docstring, `exits`, `update`, `prefetch`, `huge_pages` or `assume`."""
         match node.value:
+            case ast.Call(ast.Name("exits"), [test]):
+                with self.builder.if_then(self.some_of(self.value(test)), likely=False):
+                    self.leave(False)
             case ast.Call(ast.Name("update"), [name, *places], [ast.keyword(str(way), value)]):
                 self.update(self.value(name), [self.value(place) for place in places], self.value(value), way)
             case ast.Call(ast.Name("prefetch"), [name, *places]):
@@ -175,7 +178,7 @@ class Lowering(Combining):
         else:
             carried = [name for name in assigned_in(node.body) if name in self.names]
             slots = {name: self.slots(self.names[name]) for name in carried}
-            with self.counting(start, stop, more[0] if more else 1, options.get("by", 1)) as index:
+            with self.counting(start, stop, more[0] if more else 1, options.get("by", kind != "steps")) as index:
                 self.run_body(node, Ramp([index]), slots)
             self.names |= {name: self.recall(slot) for name, slot in slots.items()}
 
@@ -268,8 +271,8 @@ class Lowering(Combining):
         following = builder.add(index, self.long(step), flags=["nsw"])
         index.add_incoming(following, builder.block)
         jump = builder.cbranch(builder.icmp_signed("<", following, self.long(stop)), body, done)
-        # The schedule decides what is unrolled and vectorised, so LLVM must not.
-        hints = [["llvm.loop.isvectorized", INT(1)], ["llvm.loop.unroll.count", INT(unroll)]]
+        # A schedule decides what is unrolled and vectorised, so LLVM must not. With an `unroll` of zero it may.
+        hints = [["llvm.loop.isvectorized", INT(1)], ["llvm.loop.unroll.count", INT(int(unroll))]] if unroll else []
         nodes = [module.add_metadata([ir.MetaDataString(module, name), value]) for name, value in hints]
         loop = module.add_metadata([ir.MetaDataString(module, body.name), *nodes])
         loop.operands = (loop, *nodes)

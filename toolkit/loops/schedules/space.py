@@ -117,6 +117,19 @@ def first_guess(summary: NestSummary, target: Target, threads: int, choice: int 
     return {name: guess[name] if guess[name] in values else values[0] for name, values in knobs.items()}
 
 
+def renamed(config: Config, old: NestSummary, new: NestSummary) -> Config:
+    """One nest's knobs for another of the same pattern."""
+    loops = dict(zip(old.loops, new.loops, strict=True))
+    knobs = {f"{kind}_{a}": f"{kind}_{b}" for kind in ("tile", "block") for a, b in loops.items()}
+    knobs |= {a.pack: b.pack for a, b in zip(old.operands, new.operands, strict=True)}
+
+    def value_of(name: str, value: Any) -> Any:
+        names_loops = name in ("order", "tile_order", "vector", "jam", "thread")
+        return ",".join(loops.get(loop, loop) for loop in value.split(",")) if names_loops else value
+
+    return {knobs.get(name, name): value_of(name, value) for name, value in config.items()}
+
+
 @dataclasses.dataclass(frozen=True)
 class Group:
     """Those `nests` of a form that share knobs, by their places, and the space of these knobs without their prefix.
@@ -342,6 +355,16 @@ class ScheduleSpace(Space):
 
     def schedules(self, config: Mapping[str, Any]) -> list[Schedule]:
         return [plan.schedule() for plan in self.plans(self.points([config]))]
+
+    def of_each_nest(self, config: Mapping[str, Any]) -> list[Config]:
+        """A configuration as one for each nest of its form, in that nest's own names and without prefixes."""
+        found = []
+        for (form, summary), lead in zip(self.nests, self.leads, strict=True):
+            if form == self.form_of(config):
+                prefix = self.prefixes.get(lead)
+                own = {name: config.get(f"{prefix}{name}", value) for name, value in self.guesses[lead].items()}
+                found.append(renamed(own, lead, summary))
+        return found
 
     def describe(self, config: Mapping[str, Any]) -> str:
         """A configuration in words, one line for each nest."""

@@ -36,7 +36,7 @@ from toolkit.loops.tree import (
 
 ASSUMED_SIZE = 256  # stands in for a size that is not known
 ASSUMED_STEPS = 16  # of a loop whose length the data decide
-FREE = {"cast", "same", "strict", "wrap"}
+FREE = {"cast", "same", "strict", "wrap", "exits"}
 QUICK = {"+", "-", "*", "**", "&", "|", "^", "<<", ">>", "<", "<=", ">", ">=", "==", "!=", "~"}
 QUICK |= {
     "neg",

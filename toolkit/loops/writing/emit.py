@@ -27,6 +27,7 @@ from toolkit.loops.tree import (
     Store,
     assigned,
     changed,
+    is_exit,
     rewritten,
     spelled,
     walk,
@@ -159,7 +160,9 @@ class Emitter:
             yield
 
     def plain(self, var: str) -> contextlib.AbstractContextManager[None]:
-        return self.under(f"for {var} in range({self.ranges[var].start}, {self.ranges[var].stop}):")
+        start, stop, limits = self.ranges[var].start, self.ranges[var].stop, self.nest.limits
+        stop = f"min({stop}, {start} + {limits[var]})" if limits and var in limits else stop
+        return self.under(f"for {var} in {'range' if limits is None else 'steps'}({start}, {stop}):")
 
     @contextlib.contextmanager
     def rows(self, var: str, count: int) -> Iterator[None]:
@@ -246,6 +249,8 @@ class Emitter:
     def body(self, body: Body, level: int, totals: frozenset[str] = frozenset()) -> None:
         for number, statement in enumerate(body):
             match statement:
+                case Assign(_, value) if is_exit(statement):
+                    self.write(spelled(value, self.packed))
                 case Assign(name, value):
                     self.write(f"{name} = {spelled(fused(value, name) if name in totals else value, self.packed)}")
                 case Store(target, value, _, combine):
@@ -282,7 +287,7 @@ class Emitter:
         """An index from the data may count from the end. An affine one of a written array has been tested not to."""
         indices = [spelled(index, self.packed) for index in target.indices]
         for axis, index in enumerate(target.indices):
-            if target.masked and not isinstance(index, Affine):
+            if target.masked and not (isinstance(index, Affine) and self.nest.scheduled):
                 indices[axis] = f"from_start({indices[axis]}, {target.array}.shape[{axis}])"
         if not combine:
             return self.store(f"{target.array}[{', '.join(indices)}]", value)

@@ -257,7 +257,9 @@ def holds_schedule(module: str | bytes) -> bool:
         return any(re.fullmatch(rf"{word}[_\d]*", name) for name in names_in(node))
 
     calls = (node for node in ast.walk(ast.parse(module)) if isinstance(node, ast.Call))
-    return any(has(c.func, "from_python") or (has(c.func, "dispatching") and has(c, "scheduled")) for c in calls)
+    return any(
+        has(c.func, "(from_python|hosting)") or (has(c.func, "dispatching") and has(c, "scheduled")) for c in calls
+    )
 
 
 def can_be_joined(module: str) -> bool:

@@ -18,13 +18,13 @@ from toolkit.loops.rewrites.sums import mark_running_sums
 from toolkit.loops.schedules.plans import Schedule
 from toolkit.loops.schedules.space import FORM, HINTS
 from toolkit.loops.tree import Names
-from toolkit.loops.writing.calls import SiteWriter
+from toolkit.loops.writing.numba_calls import NumbaSiteWriter
 
 RUNTIME = (
     "values", "formulas", "coefficients", "approximations", "elementary", "memory", "combining", "ordering",
-    "lowering", "internals", "linking",
+    "lowering", "native", "internals", "linking",
 )  # fmt: skip
-PROVIDED = ("lowered", "dispatching", "hinted", "running_sum", "in_rows", "deferred", "from_python", "copies", "merge")
+PROVIDED = ("lowered", "dispatching", "hinted", "running_sum", "in_rows", "deferred", "hosting", "copies", "merge")
 
 
 class Module:
@@ -42,7 +42,7 @@ class Module:
         self.name = {word: self.names.fresh(word) for word in words}
         remaining = iter(schedules)
         self.writers = [
-            SiteWriter(
+            NumbaSiteWriter(
                 self.program, site, number, [next(remaining) for _ in site.nests], self.names, self.name, vector_bytes
             )
             for number, site in enumerate(self.program.sites, 1)
@@ -64,8 +64,6 @@ class Module:
             pieces[0] += f"\nimport numpy as {name['numpy']}"
         for writer in self.writers:
             pieces += writer.replace_in(scheduled, mode, slots, fill)
-        if source.by_numpy:
-            return "\n\n\n".join([*pieces, ast.unparse(scheduled)]) + "\n"
         written, scheduled.name = refilled(without_knobs(source.tree, own), fill), name["scheduled"]
         hints = [self.settings.get(hint, 0) for hint in HINTS]
         pipeline = f"{name['hinted']}({', '.join(map(str, hints))})" if any(hints) else None
@@ -84,19 +82,24 @@ class Module:
 
     def standalone(self) -> str:
         """The module with the runtime inside it, in a scope of its own: it needs only numba and NumPy."""
-        name, kernel = self.name, self.program.source.name
-        title = f"{kernel}({', '.join(self.program.types)})".replace("\\", "").replace('"', "")
-        return (
-            f'"""{title}, tuned by Looplab.\n\n'
-            "It needs only numba and NumPy, and is right on any CPU and for any arguments. The kernel is last in\n"
-            f'this file; `{name["runtime"]}` is the small compiler that turns its nests into vector code.\n"""\n\n'
-            f"from __future__ import annotations\n\n\ndef {name['runtime']}():\n"
-            + shielded(kernel)
-            + textwrap.indent(runtime_text(), "    ")
-            + f"\n    return {', '.join(PROVIDED)}\n\n\n"
-            + f"{', '.join(name[word] for word in PROVIDED)} = {name['runtime']}()\n\n"
-            + self.program.source.embedded(self.assembled("final"))
-        )
+        source = self.program.source
+        return standalone(source.name, self.program.types, self.name, source.embedded(self.assembled("final")))
+
+
+def standalone(kernel: str, types: Sequence[str], name: Mapping[str, str], text: str) -> str:
+    """Generated text after the runtime, whose words it knows by these names."""
+    title = f"{kernel}({', '.join(types)})".replace("\\", "").replace('"', "")
+    return (
+        f'"""{title}, tuned by Looplab.\n\n'
+        "It needs only numba and NumPy, and is right on any CPU and for any arguments. The kernel is last in\n"
+        f'this file; `{name["runtime"]}` is the small compiler that turns its nests into vector code.\n"""\n\n'
+        f"from __future__ import annotations\n\n\ndef {name['runtime']}():\n"
+        + shielded(kernel)
+        + textwrap.indent(runtime_text(), "    ")
+        + f"\n    return {', '.join(PROVIDED)}\n\n\n"
+        + f"{', '.join(name[word] for word in PROVIDED)} = {name['runtime']}()\n\n"
+        + text
+    )
 
 
 def as_written(
@@ -113,7 +116,7 @@ def as_written(
 
 def imports(names: Mapping[str, str]) -> str:
     """Lines that import the runtime from this package, under these names."""
-    homes = dict.fromkeys(PROVIDED, "linking") | {"hinted": "internals"}
+    homes = dict.fromkeys(PROVIDED, "linking") | {"hinted": "internals", "hosting": "native"}
     return "\n".join(
         f"from toolkit.loops.runtime.{home} import {word}" + f" as {names[word]}" * (names[word] != word)
         for word, home in homes.items()

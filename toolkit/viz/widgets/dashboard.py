@@ -15,7 +15,6 @@ from toolkit.core.errors import LooplabError
 from toolkit.core.loop import Budget
 from toolkit.core.task import Task
 from toolkit.kernels import TEMPLATES
-from toolkit.measuring.arguments import Arguments
 from toolkit.measuring.machine import turn
 from toolkit.tuning.run import Run
 from toolkit.tuning.tune import Tuning, checked
@@ -123,7 +122,7 @@ class Dashboard(Searching):
     def _what_runs(self, task: Any, run: Run) -> str:
         """Asks the kernel itself, since an earlier run may hold a faster winner than this one."""
         with turn(lambda: self.closed):
-            status = task.kernel.status(*Arguments(task.snapshot).values)
+            status = task.kernel.status(*task.arguments())
         if not status.tuned or status.run != run.name:
             return f"The function does not run this search's best schedule: {status}"
         once = " It was timed only once, as a stopped search has no finals." * self.stopping()

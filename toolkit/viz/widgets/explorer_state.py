@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 import threading
 from dataclasses import dataclass
@@ -88,7 +89,8 @@ class ExplorerState:
                 once = again[0] if isinstance(again, list) else once
             self._note(WRITTEN, once)
         if self.live and self.numpy and NUMPY not in self.baselines:
-            self._note(NUMPY, self.pool.ask(2 * BASELINE_SECONDS, "steady", self.numpy, BASELINE_WINDOW, 2))
+            peer = functools.partial(self.numpy, *self.task.arguments()) if self.task.kernel.hosted else self.numpy
+            self._note(NUMPY, self.pool.ask(2 * BASELINE_SECONDS, "steady", peer, BASELINE_WINDOW, 2))
 
     def _note(self, name: str, answer: Any) -> None:
         timed = isinstance(answer, float)

@@ -1,0 +1,304 @@
+"""Cuts a plain function into blocks, from its syntax alone, and puts a gate before each.
+
+A *block* is a run of simple statements, or one loop. Regions lie within blocks. The function's own statements stay
+behind the gates, so whatever is not compiled runs as it always did, with its real globals and its own line numbers.
+"""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import copy
+import functools
+import re
+import types
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from toolkit.loops.hosting.separating import OPERATIONS, TEMPORARY, Separator
+from toolkit.loops.loading import digest
+from toolkit.loops.reading.inference import bound_names
+from toolkit.loops.reading.liveness import SCOPES, Liveness, blocks_of, read_in
+
+GATE = "_looplab_gate_"  # with a block's number, it is a constant of the code, which the gate then takes the place of
+EXIT = "_looplab_exit"  # the output that says which `return` has ended a loop
+SEES_LOCALS = {"locals", "vars", "dir", "eval", "exec", "breakpoint", "_getframe", "currentframe", "f_locals"}
+TRUNCATING = re.compile(r"u?int\w*|round|floor|ceil|trunc|searchsorted|digitize")
+
+# `_looplab_at` is the first statement that no region has done, and `_looplab_out` holds the last region's outputs.
+STATEMENTS = """
+if GATE.gated:
+    _looplab_at = 0
+    PIECES
+    _looplab_out = None
+else:
+    if GATE.timing:
+        GATE.began = GATE.clock()
+    AS_WRITTEN
+if GATE.timing:
+    GATE.end()
+"""
+PIECE = """
+if _looplab_at <= PLACE and GATE.open[PLACE]:
+    _looplab_at, _looplab_out = GATE.enter(PLACE, GATE.locals())
+if _looplab_at <= PLACE:
+    AS_WRITTEN
+else:
+    OUTPUTS
+"""
+LOOP = """
+_looplab_at, _looplab_out = GATE.enter(0, GATE.locals()) if GATE.gated else (0, None)
+if _looplab_at:
+    OUTPUTS
+    _looplab_out = None
+else:
+    AS_WRITTEN
+    if GATE.timing:
+        GATE.end()
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """`live[n]` names what may be read after statement n, and `entering` what may be read from the block's start on."""
+
+    number: int
+    statements: tuple[ast.stmt, ...]
+    live: tuple[frozenset[str], ...]
+    entering: frozenset[str]
+    around: tuple[Block, ...]  # the loops that it lies in, the outermost first
+    in_try: bool
+
+    @property
+    def is_loop(self) -> bool:
+        return isinstance(self.statements[0], ast.For | ast.While)
+
+    @functools.cached_property
+    def digests(self) -> list[str]:
+        """For each statement, a text that only an edit of that statement changes."""
+        return [digest(re.sub(rf"{TEMPORARY}\d+", "", ast.unparse(statement))) for statement in self.statements]
+
+
+class Cut:
+    """A function's `blocks`. `holding[statement]` is the block, and the range in it, of one of its own statements."""
+
+    def __init__(self, function: types.FunctionType, tree: ast.FunctionDef, lines: dict[int, str]) -> None:
+        code = function.__code__
+        self.function, self.tree, self.lines = function, tree, lines
+        self.local = {*code.co_varnames, *code.co_cellvars}
+        declared = [node.names for node in ast.walk(tree) if isinstance(node, ast.Global | ast.Nonlocal)]
+        self.shared = {*code.co_cellvars, *(name for names in declared for name in names)}  # other code may see them
+        # Such tools as pandas' `query` look up the names in a string among their caller's variables.
+        body = tree.body[ast.get_docstring(tree) is not None :]
+        texts = [node.value for s in body for node in ast.walk(s) if isinstance(getattr(node, "value", None), str)]
+        self.liveness = Liveness(tree, self.shared | (self.local & set(re.findall(r"\w+", " ".join(texts)))))
+        self.separator = Separator(function.__globals__, {*self.local, *code.co_freevars}, self.local - self.shared)
+        self.blocks: list[Block] = []
+        self.holding: dict[ast.stmt, tuple[Block, range]] = {}
+        self.gated = tree.body if SEES_LOCALS & set(code.co_names) else self.body(tree.body, (), False)
+
+    def with_gates(self, gates: Sequence[Any]) -> types.FunctionType:
+        """The function, with the same globals and closure, and with one of these gates before each block."""
+        old, by_name = self.function, {f"{GATE}{number}": gate for number, gate in enumerate(gates)}
+        code = self.code.replace(
+            co_consts=tuple(by_name.get(c, c) if type(c) is str else c for c in self.code.co_consts)
+        )
+        cells = dict(zip(old.__code__.co_freevars, old.__closure__ or (), strict=True))
+        closure = tuple(cells[name] for name in code.co_freevars)
+        new = types.FunctionType(code, old.__globals__, old.__name__, old.__defaults__, closure)
+        new.__kwdefaults__, new.__qualname__ = old.__kwdefaults__, old.__qualname__
+        return new
+
+    @functools.cached_property
+    def code(self) -> types.CodeType:
+        old, inner = self.function.__code__, copy.copy(self.tree)
+        inner.name, inner.body = "_looplab_function", self.gated
+        outer: Any = ast.parse(f"def _looplab_outer({', '.join(old.co_freevars)}): pass")
+        outer.body[0].body = [inner]
+        flags = old.co_flags & __future__.annotations.compiler_flag
+        code = compile(ast.fix_missing_locations(outer), old.co_filename, "exec", flags, dont_inherit=True)
+        for name in ("_looplab_outer", inner.name):
+            code = next(constant for constant in code.co_consts if getattr(constant, "co_name", "") == name)
+        return requalified(code, code.co_qualname, old.co_qualname).replace(co_name=old.co_name)
+
+    @functools.cached_property
+    def truncated(self) -> set[str]:
+        """The names whose floats may become integers, in which their last bit could show."""
+        statements = [*self.tree.body, *(statement for block in self.blocks for statement in block.statements)]
+        nodes = [node for statement in statements for node in ast.walk(statement)]
+        found = {name for node in nodes if isinstance(node, ast.Call) and truncates(node) for name in values_in(node)}
+        assignments = [node for node in nodes if isinstance(node, ast.Assign | ast.AugAssign)]
+        sources = [(assigned_by(node), values_in(node.value)) for node in assignments]
+        while more := {name for targets, names in sources if targets & found for name in names} - found:
+            found |= more
+        return found
+
+    def body(self, nodes: Sequence[ast.stmt], around: tuple[Block, ...], in_try: bool) -> list[ast.stmt]:
+        out, run = list[ast.stmt](), list[tuple[ast.stmt, ast.stmt, set[str]]]()
+        for node in nodes:
+            after = self.liveness.after[node]
+            if is_simple(node):
+                plain = ast.Assign([node.target], node.value) if isinstance(node, ast.AnnAssign) else node
+                run.append((node, ast.copy_location(plain, node), after))
+                continue
+            new = copy.copy(node)
+            if field := computing_field(node):
+                firsts: list[ast.stmt] = []
+                setattr(new, field, name := self.separator.named(getattr(node, field), firsts, node))
+                ways = [self.liveness.entering[block[0]] for block in blocks_of(node)]
+                run.append(
+                    (node, firsts[0], after.union(*ways, [name.id]) if ways else self.liveness.always | {name.id})
+                )
+            out += self.statements(run, around, in_try)
+            run = []
+            if isinstance(node, ast.For | ast.While):
+                out += self.loop(node, around, in_try)
+            else:
+                out.append(self.compound(new, around, in_try or isinstance(node, ast.Try | ast.TryStar)))
+        return out + self.statements(run, around, in_try)
+
+    def compound(self, node: Any, around: tuple[Block, ...], in_try: bool) -> ast.stmt:
+        """A statement with gates in the blocks inside it."""
+        if isinstance(node, SCOPES):
+            return node
+        for field in ("handlers", "cases"):
+            if hasattr(node, field):
+                setattr(node, field, [self.compound(copy.copy(part), around, in_try) for part in getattr(node, field)])
+        for field in ("body", "orelse", "finalbody"):
+            if getattr(node, field, None):
+                setattr(node, field, self.body(getattr(node, field), around, in_try))
+        return node
+
+    def statements(
+        self, run: Sequence[tuple[ast.stmt, ast.stmt, set[str]]], around: tuple[Block, ...], in_try: bool
+    ) -> list[ast.stmt]:
+        """`run` holds each statement of the function, what stands for it, and the names that are live after that."""
+        written = [statement for _, statement, _ in run]
+        if not any(isinstance(node, (*OPERATIONS, ast.AugAssign)) for own in written for node in ast.walk(own)):
+            return written
+        groups, live = [self.separator.pieces(statement) for statement in written], list[frozenset[str]]()
+        always = self.liveness.after[run[0][0]] & self.liveness.entering[run[0][0]] if in_try else set()
+        for pieces, (_, _, after) in zip(groups, run, strict=True):
+            live += [frozenset(after.union(always, *map(read_by, pieces[n + 1 :]))) for n in range(len(pieces))]
+        block = self.block([piece for pieces in groups for piece in pieces], live, run[0][0], around, in_try)
+        gated, place = list[ast.stmt](), 0
+        for pieces, (own, _, after) in zip(groups, run, strict=True):
+            self.holding[own] = block, range(place, place + len(pieces))
+            for piece in pieces:
+                outputs = unpacking(set(bound_names(piece)) & live[place])
+                gated += filled(PIECE, block, piece, place, AS_WRITTEN=[piece], OUTPUTS=outputs)
+                place += 1
+            spent = {name for piece in pieces for name in bound_names(piece) if name.startswith(TEMPORARY)} - after
+            gated += filled("".join(f"{name} = None\n" for name in sorted(spent)), block, own)
+        return filled(STATEMENTS, block, written[0], PIECES=gated, AS_WRITTEN=written)
+
+    def loop(self, node: ast.For | ast.While, around: tuple[Block, ...], in_try: bool) -> list[ast.stmt]:
+        returns = returns_in(node)
+        live = self.liveness.after[node].union([EXIT] * bool(returns), *map(read_in, returns))
+        block = self.block([node], [frozenset(live)], node, around, in_try)
+        self.holding[node] = block, range(1)
+        outputs = unpacking(set(bound_names(node)) & live)
+        for number, leaving in enumerate(returns):
+            outputs += filled(f"if _looplab_out.get({EXIT!r}) == {number}: RETURN", block, leaving, RETURN=[leaving])
+        gated = [self.compound(copy.copy(node), (*around, block), in_try)]
+        if not around:  # once nothing inside it is worth a gate, the loop runs with none
+            gated = filled("if GATE.inside: GATED\nelse: AS_WRITTEN", block, node, GATED=gated, AS_WRITTEN=[node])
+        return filled(LOOP, block, node, OUTPUTS=outputs, AS_WRITTEN=gated)
+
+    def block(
+        self, statements: list[ast.stmt], live: list[Any], first: ast.stmt, around: tuple[Block, ...], in_try: bool
+    ) -> Block:
+        entering = frozenset(self.liveness.entering[first])
+        self.blocks.append(Block(len(self.blocks), tuple(statements), tuple(live), entering, around, in_try))
+        return self.blocks[-1]
+
+
+def filled(template: str, block: Block, at: ast.stmt, place: int = 0, **parts: list[ast.stmt]) -> list[ast.stmt]:
+    """A template's statements on the line of `at`, with each word in capitals replaced."""
+
+    class Filling(ast.NodeTransformer):
+        def visit_Name(self, node: ast.Name) -> ast.expr:
+            constants = {"GATE": f"{GATE}{block.number}", "PLACE": place}
+            return ast.copy_location(ast.Constant(constants[node.id]), node) if node.id in constants else node
+
+        def visit_Expr(self, node: ast.Expr) -> Any:
+            return parts.get(getattr(node.value, "id", "")) or self.generic_visit(node)
+
+    tree = ast.parse(template)
+    for node in (node for node in ast.walk(tree) if hasattr(node, "lineno")):
+        vars(node).update(lineno=at.lineno, end_lineno=at.lineno, col_offset=0, end_col_offset=0)
+    return Filling().visit(tree).body
+
+
+def unpacking(names: set[str]) -> list[Any]:
+    lines = [f"if {name!r} in _looplab_out: {name} = _looplab_out[{name!r}]" for name in sorted(names)]
+    body = ast.parse("\n".join(lines) or "pass").body
+    for node in (node for statement in body for node in ast.walk(statement)):
+        for field in node._attributes:
+            delattr(node, field)  # they take the place of the statement around them
+    return body
+
+
+def read_by(statement: ast.stmt) -> set[str]:
+    return read_in(statement) | set(bound_names(statement) if isinstance(statement, ast.AugAssign) else ())
+
+
+def is_simple(node: ast.stmt) -> bool:
+    annotated = isinstance(node, ast.AnnAssign) and node.value is not None and isinstance(node.target, ast.Name)
+    called = isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)
+    return (annotated or called or isinstance(node, ast.Assign | ast.AugAssign)) and not interrupts(node)
+
+
+def interrupts(node: ast.AST) -> bool:
+    return any(isinstance(part, ast.Yield | ast.YieldFrom | ast.Await | ast.NamedExpr) for part in ast.walk(node))
+
+
+def computing_field(node: ast.stmt) -> str:
+    """The field of a `return` or an `if` that may hold array arithmetic, which then joins the block before it."""
+    if isinstance(node, ast.Return) and node.value and not interrupts(node):
+        return "value" if any(isinstance(part, OPERATIONS) for part in ast.walk(node)) else ""
+    if isinstance(node, ast.If) and isinstance(node.test, OPERATIONS) and not interrupts(node.test):
+        calls = [part for part in ast.walk(node.test) if isinstance(part, ast.Call)]
+        return "test" if any(isinstance(call.func, ast.Attribute) for call in calls) else ""
+    return ""
+
+
+def returns_in(node: ast.stmt) -> list[ast.Return]:
+    inner = [] if isinstance(node, SCOPES) else [own for block in blocks_of(node) for own in block]
+    return [node] if isinstance(node, ast.Return) else [found for own in inner for found in returns_in(own)]
+
+
+def truncates(call: ast.Call) -> bool:
+    name = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
+    if name == "astype":
+        return bool(call.args) and "int" in ast.unparse(call.args[0])
+    return bool(TRUNCATING.fullmatch(name)) and (name != "round" or len(call.args) == 1)
+
+
+def values_in(node: ast.AST) -> set[str]:
+    """The names whose values an expression uses, and not merely their sizes."""
+    if (
+        getattr(node, "attr", "") in ("shape", "size", "ndim")
+        or getattr(getattr(node, "func", None), "id", "") == "len"
+    ):
+        return set()
+    return {node.id} if isinstance(node, ast.Name) else set().union(*map(values_in, ast.iter_child_nodes(node)))
+
+
+def assigned_by(node: ast.Assign | ast.AugAssign) -> set[str]:
+    """The names that it binds, or whose cells it writes."""
+    targets = [part for target in getattr(node, "targets", None) or [node.target] for part in ast.walk(target)]  # type: ignore[union-attr]
+    written = [part.value for part in targets if isinstance(part, ast.Subscript) and isinstance(part.ctx, ast.Store)]
+    return {*bound_names(node), *(owner.id for owner in written if isinstance(owner, ast.Name))}
+
+
+def requalified(code: types.CodeType, old: str, new: str) -> types.CodeType:
+    """Code whose inner functions and classes have the qualified names that they had in the user's function."""
+
+    def constant(value: Any) -> Any:
+        if isinstance(value, types.CodeType):
+            return requalified(value, old, new)
+        return value.replace(old, new, 1) if isinstance(value, str) and value.startswith(old) else value
+
+    return code.replace(co_qualname=constant(code.co_qualname), co_consts=tuple(map(constant, code.co_consts)))

@@ -1,0 +1,322 @@
+"""Finds the region that starts at a statement, for the values that the function holds there, and its forms."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import dataclasses
+import functools
+import math
+import warnings
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from toolkit.loops.analysis.guards import fault
+from toolkit.loops.finding import LONGEST_RUN, Around, Finder
+from toolkit.loops.hosting.closing import Closed, Closing, Unclosed
+from toolkit.loops.hosting.cutting import Block, Cut
+from toolkit.loops.hosting.fetching import fetch_function, is_data
+from toolkit.loops.loading import digest
+from toolkit.loops.program import float_flags, signature
+from toolkit.loops.reading.building import Rules, seen_inputs
+from toolkit.loops.reading.inference import bound_names, key_of
+from toolkit.loops.reading.inlining import NO_FASTMATH
+from toolkit.loops.reading.liveness import Liveness, read_in
+from toolkit.loops.reading.observe import Seen, Visits, sizes_in
+from toolkit.loops.reading.reader import Unread
+from toolkit.loops.reading.scopes import Function
+from toolkit.loops.rewrites.passes import FORMS, Form
+from toolkit.loops.rewrites.scratch import scratch_names
+from toolkit.loops.runtime.native import python_type
+from toolkit.loops.sites import Site
+from toolkit.loops.tree import Loop, Names, Refusal, extremes, walk, written
+
+FIRST = FORMS[0]
+# A loop that keeps its order is left to Python if each step does so much, as the loops inside it are then scheduled.
+HEAVY_STEP, HEAVY_ARRAY_STEP = 10_000, 1000
+LONGEST_TIME_LOOP = 2e9  # statements run in a time loop that is tuned as one region
+
+
+class NoRegion(Refusal):
+    """No region starts before statement `stop` of the block. Unless `is_fault`, there is nothing to compile."""
+
+    def __init__(self, stop: int, line: int, reason: str, is_fault: bool = True) -> None:
+        super().__init__(line, reason)
+        self.stop, self.is_fault = stop, is_fault
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a kernel's options mean for its regions."""
+
+    exact: bool = False
+    fastmath: Any = False
+    knobs: Collection[str] = ()  # the user's own
+
+
+class Region:
+    """Statements `start` to `stop` of a block, closed over their inputs. `entry` describes those.
+
+    Under each of its `forms` it has one site, which does all of it, or else several with statements in between.
+    """
+
+    def __init__(
+        self, cut: Cut, block: Block, start: int, stop: int, scope: Mapping[str, Any], options: Options
+    ) -> None:
+        closing = Closing(cut, block, scope)
+        self.cut, self.block, self.start, self.stop, self.options = cut, block, start, stop, options
+        self.closed: Closed = closing.closed(start, stop)
+        self.types = tuple(map(python_type, closing.values))
+        self.entry = dict(zip(self.closed.inputs, map(Seen.of, closing.values), strict=True))
+        self.flags = float_flags(options.exact, options.fastmath)
+        self.forms: dict[str, list[Site]] = {}
+        self.calls = 1  # in one call of the function
+        self.visits: dict[int, Visits] = {}  # of each statement, once a form has needed them
+        self.refusal: Refusal | None = None  # why its loop is not scheduled as a whole
+        self.finder = self.new_finder()
+
+    def new_finder(self, visits: Mapping[int, Visits] | None = None, in_order: bool = False) -> Finder:
+        closed, cut = self.closed, self.cut
+        moving = {name for loop in self.block.around for name in bound_names(loop.statements[0])}
+        repeated = frozenset(closed.names[name] for name in (moving | {*self.options.knobs}) & closed.names.keys())
+        visits = visits or {key_of(closed.statements[0]): Visits([self.entry], 1, repeated)}
+        namespace = closed.constants | dict.fromkeys(closed.helpers, lambda: None)
+        function = Function({}, Liveness(closed.tree), namespace, closed.helpers)
+        exact = {closed.names[name] for name in cut.truncated & closed.names.keys()}
+        scratch = (
+            scratch_names(cut.tree, self.block.statements[0]) if self.block.is_loop and not self.block.around else []
+        )
+        rules = Rules(self.flags, numpy=True, in_order=in_order)
+        return Finder(function, closed.tree, rules, {}, visits, Names(closed.taken), "", exact, scratch)
+
+    def site(self, finder: Finder, form: Form = FIRST) -> Site:
+        finder.form = form
+        site = finder.site(self.closed.statements, Around(repeats=bool(self.block.around)))
+        site.specialises = not self.options.knobs
+        if reason := fault(site, seen_inputs(site.sights, self.entry)):
+            raise Refusal(site.line, reason)
+        return site
+
+    @property
+    def sites(self) -> list[Site]:
+        return self.forms[FIRST.name]
+
+    @property
+    def lines(self) -> tuple[int, int]:
+        statements = self.block.statements[self.start : self.stop]
+        return statements[0].lineno, statements[-1].end_lineno or statements[-1].lineno
+
+    @property
+    def title(self) -> str:
+        first, last = self.lines
+        return f"line {first}" if first == last else f"lines {first} to {last}"
+
+    @functools.cached_property
+    def meaning(self) -> str:
+        """Equal for regions with the same statements, helpers and constants, wherever they stand."""
+        constants = {name: getattr(value, "__name__", repr(value)) for name, value in self.closed.constants.items()}
+        return digest(repr((self.closed.text(), constants)))
+
+    @property
+    def shapes(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(value.shape for value in self.entry.values() if isinstance(value, Seen))
+
+    @functools.cached_property
+    def fetch(self) -> Callable[[Any, Any], Any]:
+        """Takes the local and the global variables. It gives the inputs, or None if they are of other types."""
+        return fetch_function(self.closed.fetches, self.closed.variables)
+
+    @property
+    def assumptions(self) -> Any:
+        """Equal for two readings of a region that give code for the same inputs."""
+        return self.meaning, [site.conditions for site in self.sites]
+
+    def has_sizes(self, inputs: Sequence[Any]) -> bool:
+        """Whether the code for its own sizes takes these inputs."""
+        now, then = (sizes_in(own) for own in (dict(zip(self.entry, map(Seen.of, inputs), strict=True)), self.entry))
+        fixed = {name for site in self.sites for name in site.fixed}
+        return all(now[name] == then[name] for name in then if name in fixed or "." in name)
+
+    def is_whole(self, form: str) -> bool:
+        """Whether one site does all of it."""
+        return [site.nodes for site in self.forms[form]] == [self.closed.statements] and not self.forms[form][
+            0
+        ].leftover
+
+    @property
+    def is_in_order(self) -> bool:
+        return not any(site.nests for site in self.sites)
+
+    @functools.cached_property
+    def in_order(self) -> Site:
+        """Its loop with no schedule. Raises a `Refusal` if that cannot be read."""
+        return self.site(self.new_finder(in_order=True))
+
+    @functools.cached_property
+    def python_steps(self) -> float:
+        """About how many steps of the user's loops Python would take."""
+        return sum(site.observed.calls * steps_in(site, own_only=True) for site in self.sites) / self.calls
+
+    def add_forms(self, copied: Callable[[], Sequence[Any]], names: Collection[str] | None = None) -> None:
+        """Find the other forms, or those of these names. `copied()` gives a copy of the inputs."""
+        known = [signature(sites) for sites in self.forms.values()]
+        for form in FORMS[1:] if not self.is_in_order else ():
+            wanted = form.name not in self.forms and (names is None or form.name in names)
+            if not wanted or form.joins or form.slabs or not self.finder.may_differ(form, self.sites):
+                continue
+            with contextlib.suppress(Refusal):
+                if self.is_whole(FIRST.name) and not form.blas:
+                    sites = [self.site(self.finder, form)]
+                else:
+                    sites = self.divided(copied, form)
+                if signature(sites) not in known:
+                    known.append(signature(sites))
+                    self.forms[form.name] = sites
+
+    def divided(self, copied: Callable[[], Sequence[Any]], form: Form) -> list[Site]:
+        """Its sites under a form that leaves some statements to Python. Those may raise, so they must be the user's."""
+        nodes = [node for tree in (self.closed.tree, *self.closed.helpers.values()) for node in ast.walk(tree)]
+        shares = self.cut.shared & set(self.closed.outputs.values())
+        if self.block.in_try or shares or any(isinstance(node, ast.Raise | ast.Assert) for node in nodes):
+            raise Refusal(self.lines[0], "an exception would leave it half done")
+        self.visits = self.visits or visited(self.closed, copied())
+        sites, _ = self.new_finder(self.visits).find(form)
+        inside = {node for site in sites for statement in site.nodes for node in ast.walk(statement)}
+        loops = {node for node in ast.walk(self.closed.tree) if isinstance(node, ast.For | ast.While)} - inside
+        if loops - ({self.closed.statements[0]} if self.refusal else set()):
+            raise Refusal(self.lines[0], "Python would run one of its loops")
+        return sites
+
+    def repeat(self, calls: int) -> None:
+        """Count each of its sites so many times."""
+        calls, self.calls = calls // self.calls, calls
+        for sites in self.forms.values():
+            counts = [dataclasses.replace(site.observed, calls=site.observed.calls * calls) for site in sites]
+            sites[:] = [dataclasses.replace(site, observed=own) for site, own in zip(sites, counts, strict=True)]
+
+
+def region_at(cut: Cut, block: Block, start: int, scope: Mapping[str, Any], options: Options) -> Region:
+    """The longest region that starts at a statement. Raises `NoRegion` if there is none."""
+    stop = min(start + LONGEST_RUN, len(block.statements))
+    while True:
+        try:
+            region = Region(cut, block, start, stop, scope, options)
+            if block.is_loop:
+                return with_loop(region)
+            nodes = region.closed.statements
+            working = [place for place, node in enumerate(nodes, 1) if node in region.finder.read(nodes)[0].working]
+            if not working:
+                raise NoRegion(stop, nodes[0].lineno, "it has no array arithmetic", is_fault=False)
+            if start + working[-1] == stop:
+                region.forms[FIRST.name] = [region.site(region.finder)]
+                return region
+            stop = start + working[-1]
+        except NoRegion:
+            raise
+        except (Unclosed, Refusal) as error:
+            if isinstance(error, Unread):
+                stop = start + region.closed.statements.index(error.statement)
+            else:
+                stop = error.place if isinstance(error, Unclosed) else (start + stop) // 2
+            if stop == start:
+                raise NoRegion(start + 1, error.line, str(error)) from None
+
+
+def with_loop(region: Region) -> Region:
+    """A loop is scheduled if it can be. Otherwise it is compiled in order, unless its steps are worth regions."""
+    loop = region.closed.statements[0]
+    try:
+        if isinstance(loop, ast.While):
+            raise Refusal(loop.lineno, "a `while` loop has no known length")
+        region.forms[FIRST.name] = [region.site(region.finder)]
+        return region
+    except Refusal as refusal:
+        region.refusal = refusal
+    if NO_FASTMATH in region.refusal.reason:  # fastmath allows and never demands
+        region.flags, region.refusal = float_flags(region.options.exact, False), None
+        region.finder = region.new_finder()
+        return with_loop(region)
+    site = region.in_order
+    outermost = next(statement for statement in site.body[::-1] if isinstance(statement, Loop))
+    each = steps_in(site) / length_of(outermost, (), site)
+    backs_up = site.exits and written(site.body) & site.inputs.keys() and not site.whole_arrays
+    is_heavy = each >= (HEAVY_ARRAY_STEP if site.whole_arrays else HEAVY_STEP)
+    if is_heavy and not (backs_up or read_in(loop) & {*region.options.knobs}):
+        raise NoRegion(1, region.refusal.line, region.refusal.reason, is_fault=False)
+    region.forms[FIRST.name] = [site]
+    return region
+
+
+def time_loop(cut: Cut, block: Block, scope: Mapping[str, Any], options: Options, copied: Any) -> Region | None:
+    """A loop over time as one region, if several of its steps can pass over the rows together.
+
+    `copied(region)` gives a copy of a region's inputs.
+    """
+    loop, slabs = block.statements[0], next(form for form in FORMS if form.slabs)
+    if not isinstance(loop, ast.For) or options.knobs or set(bound_names(loop.target)) & read_in(loop):
+        return None
+    with contextlib.suppress(Unclosed, Refusal):
+        region = Region(cut, block, 0, 1, scope, options)
+        node: Any = region.closed.statements[0]
+        steps = steps_of(node, region.closed.constants | region.entry)
+        visits = {key_of(node): Visits([region.entry], 1), key_of(node.body[0]): Visits([region.entry], steps)}
+        finder = region.new_finder(visits)
+        finder.form, region.refusal = slabs, Refusal(node.lineno, "each step needs the one before")
+        if steps > 1 and (site := finder.time_loop(node, Around())) and steps * steps_in(site) < LONGEST_TIME_LOOP:
+            region.forms = {FIRST.name: region.divided(lambda: copied(region), FIRST), slabs.name: [site]}
+            return region
+    return None
+
+
+def steps_of(loop: ast.For, scope: Mapping[str, Any]) -> int:
+    """The length of a loop over a range of its region's inputs; zero for any other loop."""
+    if not isinstance(loop.iter, ast.Call) or ast.unparse(loop.iter.func) != "range":
+        return 0
+    with contextlib.suppress(AttributeError, NameError, TypeError, ValueError):
+        return len(eval(ast.unparse(loop.iter), dict(scope)))
+    return 0
+
+
+def visited(closed: Closed, inputs: Sequence[Any]) -> dict[int, Visits]:
+    """What each statement of a region, or of its time loop, starts from. They run once, apart from any loops."""
+    scope = closed.constants | dict(zip(closed.inputs, inputs, strict=True))
+    nodes, visits, calls = closed.statements, dict[int, Visits](), 1
+
+    def visit(node: ast.stmt) -> None:
+        entry = {
+            name: Seen.of(value) for name, value in scope.items() if is_data(value) and name not in closed.constants
+        }
+        visits[key_of(node)] = Visits([entry], calls, frozenset(bound_names(closed.tree) if calls > 1 else ()))
+
+    if isinstance(nodes[0], ast.For):
+        visit(nodes[0])
+        nodes, calls = nodes[0].body, steps_of(nodes[0], scope)
+    try:
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            for node in [*closed.helpers.values(), *nodes]:
+                visit(node)
+                if not isinstance(node, ast.For):
+                    exec(ast.unparse(node), scope)
+    except Exception as error:
+        raise Refusal(nodes[0].lineno, f"it raises {type(error).__name__}") from None
+    return visits
+
+
+def length_of(loop: Loop, around: Sequence[Loop], site: Site, unknown: int = 16) -> int:
+    length = extremes(loop.stop - loop.start, around)[1].given(site.observed.values).constant
+    return unknown if length is None or length > 2**61 else max(length, 1)
+
+
+def steps_in(site: Site, own_only: bool = False) -> float:
+    """About how many statements one run of a site does; or, if `own_only`, how many steps of the user's loops."""
+    total = 0.0
+    for statement, around in walk(site.stages[0][1]):
+        loops = [*around, statement] if isinstance(statement, Loop) else list(around)
+        if not own_only:
+            total += math.prod(length_of(loop, loops[:n], site) for n, loop in enumerate(around))
+        elif isinstance(statement, Loop) and statement.var in site.own_loops:
+            total += math.prod(length_of(loop, loops[:n], site, unknown=10**5) for n, loop in enumerate(loops))
+    return total

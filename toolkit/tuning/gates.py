@@ -1,0 +1,145 @@
+"""The gate before each block of a plain function. It runs a region's code if that fits, and notices hot statements."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from toolkit.loops.hosting.cutting import Block
+from toolkit.loops.reading.liveness import read_in
+from toolkit.loops.runtime.native import errors_matter
+
+if TYPE_CHECKING:
+    from toolkit.loops.hosting.regions import Region
+    from toolkit.tuning.hosting import Host
+    from toolkit.tuning.region_winners import RegionWinner
+
+HOT = 0.2  # seconds in a block, after which compiling is likely to be repaid
+LONG_LOOP = 100_000  # steps, for which a loop is compiled before it first runs
+TRIVIAL = 2e-6  # seconds of a block that no region could shorten
+MOST_ATTEMPTS = 8  # to compile a region at one statement, for other types or sizes
+
+
+@dataclass(eq=False)
+class Version:
+    """A region for some types and sizes. Without `code`, its statements were found to be faster."""
+
+    region: Region
+    fetch: Callable[[Any, Any], Any]
+    code: Callable[..., Any] | None
+    winner: RegionWinner | None = None
+    general: bool = False  # whether it takes any sizes
+
+    def __post_init__(self) -> None:
+        self.stop = self.region.stop
+        self.renamed = [pair for pair in self.region.closed.outputs.items() if pair[0] != pair[1]]
+
+
+class Gate:
+    """The function's own code reads these attributes, as `cutting` shows.
+
+    While it is `gated`, the function calls `enter` before each statement that is `open`. While it is `timing`, the
+    function calls `end` after the block. The gates `inside` an outermost loop can all be skipped.
+    """
+
+    def __init__(self, host: Host, block: Block) -> None:
+        self.host, self.block, self.outer = host, block, host.cut.function.__globals__
+        self.clock, self.locals = time.perf_counter, builtins.locals
+        self.versions: list[list[Version]] = [[] for _ in block.statements]
+        self.attempts, self.inner = [0] * len(block.statements), list[Gate]()
+        self.expects = [host.winners.expects(digest) for digest in block.digests]
+        self.began, self.spent, self.passes, self.patience = time.perf_counter(), 0.0, 0, HOT
+        self.hot, self.skipped = host.eager, 0  # in a hot pass, regions are compiled from statement `skipped` on
+        self.refusal: Exception | None = None  # why its loop is not compiled
+        self.inside = True
+        self.reopen(timing=True)
+
+    def reopen(self, timing: bool) -> None:
+        each = zip(self.versions, self.expects, strict=True)
+        self.open = [self.hot or expects or any(v.code for v in versions) for versions, expects in each]
+        self.gated = any(self.open) or (self.block.is_loop and (timing or not self.block.around))
+        self.timing = timing
+
+    def enter(self, place: int, scope: dict[str, Any]) -> tuple[int, Any]:
+        """The first statement that is left to do, and the outputs of the region that did those before it."""
+        try:
+            if errors_matter():
+                return place, None
+            for version in self.versions[place]:
+                inputs = version.code and version.fetch(scope, self.outer)
+                if inputs is not None and (outputs := version.code(*inputs)) is not None:  # type: ignore[misc]
+                    for closed, own in version.renamed:
+                        if closed in outputs:
+                            outputs[own] = outputs.pop(closed)
+                    return version.stop, outputs
+            if self.compiled(place, scope):
+                return self.enter(place, scope)
+            if not self.timing or not place:
+                self.timing, self.began = True, self.clock()
+            return place, None
+        finally:
+            scope.clear()  # or it would keep the function's arrays alive
+
+    def compiled(self, place: int, scope: Mapping[str, Any]) -> bool:
+        """Whether a new version has been added for what the function holds now."""
+        if self.attempts[place] >= MOST_ATTEMPTS or place < self.skipped:
+            return False
+        known = [version for version in self.versions[place] if version.region.fetch(scope, self.outer) is not None]
+        hot = self.hot or (self.block.is_loop and not (known or self.refusal) and self.is_long(scope))
+        if not (hot or known or self.expects[place]):
+            return False
+        began, self.hot = self.clock(), self.hot and (self.host.eager or not self.block.is_loop)
+        found = self.host.next_version(self, place, scope, known, hot)
+        self.patience = max(self.patience, 10 * (self.clock() - began) * (found is None))
+        self.began += self.clock() - began
+        return found is not None and found.code is not None
+
+    def is_long(self, scope: Mapping[str, Any]) -> bool:
+        """Whether its loop may take so many steps that Python should not start on it."""
+
+        def size(node: ast.AST) -> float:
+            if not isinstance(node, ast.Name):
+                return abs(node.value) if isinstance(node, ast.Constant) and type(node.value) is int else 0
+            value = scope.get(node.id, self.outer.get(node.id, len))
+            if isinstance(value, np.ndarray):
+                return max(value.shape, default=1) if value.size < LONG_LOOP else value.size
+            if isinstance(value, int | np.integer):
+                return abs(int(value))
+            return 0 if callable(value) or isinstance(value, type(np) | float | str | list) else math.inf
+
+        def steps(node: ast.AST, around: float) -> float:
+            if isinstance(node, ast.While):
+                return math.inf
+            own = 1.0
+            if isinstance(node, ast.For):  # a bound that the loops around it give may be as large as they are long
+                own = max(map(size, ast.walk(node.iter))) or (around if read_in(node.iter) - {"range"} else 1)
+            inner = (steps(part, max(around, own)) for part in ast.iter_child_nodes(node) if isinstance(part, ast.stmt))
+            return own * max(inner, default=1)
+
+        return steps(self.block.statements[0], 1) >= LONG_LOOP
+
+    def end(self) -> None:
+        """Count the time of a pass that Python made. Hot statements are looked at in the next, ever more rarely."""
+        self.spent, self.passes = self.spent + self.clock() - self.began, self.passes + 1
+        if self.refusal:
+            self.host.note_slow_loop(self)
+        if self.hot or self.skipped:
+            self.hot, self.skipped = self.host.eager, 0
+            self.reopen(timing=not self.block.around)
+        elif self.spent > self.patience:
+            self.hot, self.patience = True, 4 * self.spent
+            for gate in (self, *self.inner):
+                gate.reopen(timing=True)
+        elif self.block.around and self.passes % 16 == 0 and self.spent < TRIVIAL * self.passes:
+            self.reopen(timing=False)
+        else:
+            self.timing = not any(self.open)
+        if self.inner and not self.block.around:
+            self.inside = any(gate.gated or gate.timing for gate in self.inner)

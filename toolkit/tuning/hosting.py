@@ -1,0 +1,272 @@
+"""Gives a plain function's regions their code: a winner's, or else the ranker's suggestion. None is trusted unchecked."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numba
+import numpy as np
+
+from toolkit.loops.hosting.cutting import Block, Cut
+from toolkit.loops.runtime.internals import RunsAsWritten, compiling
+from toolkit.loops.target import host
+from toolkit.store.code import first_time, machine_code, recall, remember
+from toolkit.tuning.gates import MOST_ATTEMPTS, Gate, Version
+from toolkit.tuning.region_winners import RegionWinner, RegionWinners
+from toolkit.tuning.winners import Winner
+
+if TYPE_CHECKING:  # the compiler is imported where it is used, so that a cold function starts without it
+    from toolkit.loops.hosting.regions import Region
+    from toolkit.tuning.python_kernel import PythonKernel
+
+UPGRADE = "put @numba.njit under @tk.kernel, which gives it numba's rules"
+SLOW_LOOP, SCALAR_STEP = 0.05, 2e-5  # the seconds that are worth a warning, and the most that a scalar step takes
+GAIN, GATE_SECONDS = 0.95, 1e-6  # code is kept if it takes under this share of its statements' time, gate included
+TIMED_SECONDS = 0.003  # of calls of each side, at first use
+
+
+class Host:
+    """`function` is the user's with gates. If `threads`, a winner may use them."""
+
+    def __init__(self, kernel: PythonKernel, cut: Cut, winners: Sequence[Winner], threads: bool) -> None:
+        self.kernel, self.cut, self.winners, self.threads = kernel, cut, RegionWinners(winners), threads
+        self.switch = os.environ.get("LOOPLAB_EAGER", "")
+        self.eager = bool(self.switch)
+        self.gates = [Gate(self, block) for block in cut.blocks]
+        for gate in self.gates:
+            for loop in gate.block.around:
+                self.gates[loop.number].inner.append(gate)
+        self.function = cut.with_gates(self.gates)
+        self.said: set[Any] = set()
+
+    def say(self, line: int, message: str, category: type[Warning] = UserWarning) -> None:
+        """One warning for each line, which points at the user's own."""
+        if (line, category) not in self.said:
+            self.said.add((line, category))
+            text = f"Line {line} of {self.cut.tree.name}, `{self.cut.lines.get(line, '')}`: {message}"
+            try:
+                warnings.warn_explicit(text, category, self.cut.function.__code__.co_filename, line)
+            except Warning:  # a filter has made it an error, but the function itself would not have raised
+                if self.eager or category is RunsAsWritten:
+                    raise
+
+    def failed(self, block: Block, error: Exception) -> None:
+        if self.switch == "unchecked":
+            raise error
+        fault = f"Looplab failed here with {type(error).__name__}: {error!s:.200}. It runs as written."
+        self.say(block.statements[0].lineno, fault, RunsAsWritten)
+
+    def note_slow_loop(self, gate: Gate) -> None:
+        """Warn of an innermost loop over numbers that Python has spent time on."""
+        refusal: Any = gate.refusal
+        steps = sum(inner.passes for inner in gate.inner)
+        is_scalar = not any(own.block.is_loop or any(own.versions) for own in gate.inner)
+        if gate.spent > SLOW_LOOP and is_scalar and sum(own.spent for own in gate.inner) <= SCALAR_STEP * steps:
+            self.say(refusal.line, f"{refusal.reason}, so this loop runs at Python's speed. To compile it, {UPGRADE}.")
+
+    def next_version(
+        self, gate: Gate, place: int, scope: Mapping[str, Any], known: list[Version], hot: bool
+    ) -> Version | None:
+        """Add a version to a gate, if there is one worth adding. `known` are those whose types fit, and that declined."""
+        from toolkit.loops.hosting.regions import NoRegion
+
+        inputs = known[0].region.fetch(scope, gate.outer) if known else ()
+        same_sizes = [version for version in known if version.region.has_sizes(inputs)]
+        if (
+            known
+            and not hot
+            and (same_sizes or any(version.fetch(scope, gate.outer) for version in known if version.general))
+        ):
+            gate.skipped = known[0].stop
+            return None
+        if known and not hot and not any(version.code or version.winner for version in known):
+            return None
+        with compiling:
+            gate.attempts[place] += 1
+            try:
+                version = self.version(gate, place, scope, known, hot or bool(known))
+            except NoRegion as refusal:
+                gate.skipped, gate.refusal = refusal.stop, refusal if gate.block.is_loop else None
+                gate.expects[place] &= not self.winners.whole
+                return None
+            except Exception as error:
+                gate.attempts[place] = MOST_ATTEMPTS
+                self.failed(gate.block, error)
+                return None
+        if version:
+            versions = gate.versions[place]
+            gate.versions[place] = [*versions, version] if version.general else [version, *versions]
+            gate.open[place] = gate.gated = True
+            gate.skipped = 0 if version.code else version.stop
+        return version
+
+    def region(self, block: Block, place: int, scope: Mapping[str, Any]) -> Region:
+        """Raises `NoRegion` if none starts here."""
+        from toolkit.loops.hosting.regions import NoRegion, region_at, time_loop
+        from toolkit.measuring.recording import copied
+
+        options, outer = self.kernel.options, self.cut.function.__globals__
+        try:
+            return region_at(self.cut, block, place, scope, options)
+        except NoRegion:
+            wanted = block.is_loop and (self.winners.want_time_loop(block.digests[0]) or self.switch == "unchecked")
+            whole = wanted and time_loop(self.cut, block, scope, options, lambda own: copied(own.fetch(scope, outer)))
+            if not whole or not (self.eager or self.winners_of(whole)):
+                raise
+            return whole
+
+    def winners_of(self, region: Region) -> list[RegionWinner]:
+        """The best for its sizes comes first."""
+        from toolkit.measuring.region_task import description
+
+        dtypes = {seen.dtype.name for seen in region.entry.values() if hasattr(seen, "strides") and seen.shape}
+        found = self.winners.of(described := description(region), dtypes)
+        if not found and (old := self.winners.outdated(described)) and first_time(repr((old.run.name, described))):
+            self.say(
+                region.lines[0],
+                f"{old.run.title} no longer serves it, as a helper or an option has changed. Tune it again.",
+            )
+        return sorted(
+            found,
+            key=lambda winner: (
+                *winner.rank(region.shapes)[:1],
+                winner.run.threaded > self.threads,
+                *winner.rank(region.shapes),
+            ),
+        )
+
+    def version(
+        self, gate: Gate, place: int, scope: Mapping[str, Any], known: list[Version], suggests: bool
+    ) -> Version | None:
+
+        region = self.region(gate.block, place, scope)
+        inputs, winners = region.fetch(scope, gate.outer), self.winners_of(region)
+        winner = winners[0] if winners else None
+        if any(
+            v.region.assumptions == region.assumptions
+            and (v.region.has_sizes(inputs) or v.general)
+            and v.winner is winner
+            for v in known
+        ):
+            gate.skipped = region.stop  # the data made it exit, or it was slower, and that would happen again
+            return None
+        if not (winner or suggests):
+            gate.skipped = region.stop
+            return None
+        general = bool(known) and not (winner and winner.shapes == region.shapes and len(winners) > 1)
+        code = None if winner and winner.as_written else self.fastest(region, inputs, winner, general)
+        for name, kind in (pair for site in region.sites for pair in site.narrowed.items() if code):
+            wraps = f"{name} starts as a Python integer and becomes {kind}, which wraps around, as it does in Python."
+            self.say(region.lines[0], f"{wraps} Start it as np.int64(0), or {UPGRADE}.")
+        fetch = region.fetch if not general or len(winners) < 2 else nearest_only(region.fetch, winners)
+        return Version(region, fetch, self.counted(code) if code and self.eager else code, winner, general)
+
+    def fastest(self, region: Region, inputs: Sequence[Any], winner: RegionWinner | None, general: bool) -> Any:
+        """The code that agrees with the statements, and beats them by most; None if there is none."""
+        from toolkit.loops.hosting.loading import load_region
+        from toolkit.measuring.arguments import Snapshot
+        from toolkit.measuring.examples import Checker, Declined
+        from toolkit.measuring.recording import example_of
+        from toolkit.measuring.region_task import seal
+
+        texts, constants = list(self.candidates(region, inputs, winner, general)), region.closed.constants
+        vouched = [winner.fields.get("code") if winner and not winner.run.kernel else ""]
+        for text in texts:
+            if self.switch == "unchecked" or seal(text) in vouched or recall(f"checked_{seal(text)}"):
+                return load_region(text, constants, machine_code)
+        checker, times = Checker(example_of(region, Snapshot(inputs)), machine_code), dict[str, float]()
+        try:
+            checker.expect(random=False)
+        except Exception:  # the statements raise for these values, as the function is about to find
+            return None
+        for text in texts:
+            try:
+                fault, seconds = checker.verified(text) if checker.cases else (checker.misreading, 0.0)
+            except Declined:
+                continue
+            if fault:
+                self.say(region.lines[0], f"its compiled code differs, so it runs as written. {fault}", RunsAsWritten)
+            else:
+                times[text] = (
+                    min(seconds, checker.timed(checker.load(text), TIMED_SECONDS))
+                    if seconds < 0.1 and checker.cases
+                    else seconds
+                )
+        if not times:
+            return None
+        best, example = min(times, key=lambda text: times[text]), checker.example
+        if checker.cases and not (self.eager or example.sample or (general and winner)):
+            theirs = checker.cases[0].seconds
+            if theirs < 3 * times[best] + GATE_SECONDS + TIMED_SECONDS:
+                theirs = min(theirs, checker.timed(checker.load(example.in_order or example.statements), TIMED_SECONDS))
+            if times[best] + GATE_SECONDS > GAIN * theirs:
+                return checker.load(example.in_order) if example.in_order else None
+            remember(f"checked_{seal(best)}", "agrees and wins")
+        return checker.load(best)
+
+    def candidates(
+        self, region: Region, inputs: Sequence[Any], winner: RegionWinner | None, general: bool
+    ) -> Iterator[str]:
+        from toolkit.loops.schedules.space import FORM, ScheduleSpace
+        from toolkit.loops.writing.regions import region_code
+        from toolkit.measuring.recording import copied
+
+        target, first = host(), next(iter(region.forms))
+        region.add_forms(lambda: copied(inputs), [winner.form] if winner else None)
+        nests = {form: [own for site in sites for own in site.summaries] for form, sites in region.forms.items()}
+        if winner:
+            form = winner.form if winner.form in nests else first
+            spaces = [ScheduleSpace([summary], target, self.threads_for(winner.run)) for summary in nests[form]]
+            values = winner.knobs([space.knobs for space in spaces])
+            schedules = [space.schedules(space.nearest(own))[0] for space, own in zip(spaces, values, strict=True)]
+            yield region_code(region, form, schedules, target.vector_bytes, general)
+            return
+        space = ScheduleSpace(nests.pop(first), target, forms=nests)
+        if self.switch == "unchecked":
+            configs = space.configs(space.sample(1, np.random.default_rng(int(region.meaning, 16)))) or [space.default]
+        elif not space.summaries:
+            configs = [space.default]
+        else:
+            from toolkit.models.pretrained import load_prior
+            from toolkit.search.favourites import favourite
+
+            spaces = [
+                space,
+                *([space.restrict(**{FORM: "blas"})] if "blas" in nests else []),
+            ]  # the ranker cannot judge that
+            configs = [favourite(own, load_prior()) for own in spaces]
+        for config in configs:
+            yield region_code(region, space.form_of(config), space.schedules(config), target.vector_bytes, general)
+
+    def threads_for(self, run: Winner) -> int:
+        if run.threaded and not self.threads:
+            advice = "to use them, pass parallel=True and tune again, or call run.compile()."
+            self.say(self.cut.tree.lineno, f"it runs on one thread, though {run.title} uses threads; {advice}")
+        return min(run.identity["threads"], numba.config.NUMBA_NUM_THREADS) if run.threaded and self.threads else 1
+
+    def counted(self, code: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*inputs: Any) -> Any:
+            outputs = code(*inputs)
+            self.kernel.region_calls += outputs is not None
+            return outputs
+
+        return call
+
+
+def nearest_only(fetch: Callable[[Any, Any], Any], winners: Sequence[RegionWinner]) -> Callable[[Any, Any], Any]:
+    """A fetch for the general code of the first winner. It declines the sizes that another is better for."""
+    taken: dict[Any, bool] = {}
+
+    def fetch_if_nearest(scope: Any, outer: Any) -> Any:
+        if (inputs := fetch(scope, outer)) is None:
+            return None
+        shapes = tuple([value.shape for value in inputs if type(value) is np.ndarray])
+        tuned = any(winner.shapes == shapes for winner in winners)
+        if (key := shapes if tuned else tuple([n.bit_length() for shape in shapes for n in shape])) not in taken:
+            taken[key] = not tuned and min(winners, key=lambda winner: winner.rank(shapes)) is winners[0]
+        return inputs if taken[key] else None
+
+    return fetch_if_nearest
