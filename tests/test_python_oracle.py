@@ -5,6 +5,7 @@ To see one program and its difference: python tests/test_python_oracle.py SEED
 """
 
 import faulthandler
+import gc
 import io
 import itertools
 import linecache
@@ -241,6 +242,7 @@ def test_the_comparison_notices_a_faulty_kernel(message):
 
 
 def check_in_worker(seeds, connection):
+    gc.set_threshold(100_000)  # writing LLVM makes many objects that live until it is compiled
     for seed in seeds:
         try:
             connection.send((check(seed), None))
