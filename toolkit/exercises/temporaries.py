@@ -44,4 +44,4 @@ def fused(answer: Any) -> str:
     )
     require(not np.isnan(out).any(), "Some cells of out were not written. Assign to out[i] for every i.")
     numbers(out, a * b + c * d, hint="Each cell must be a[i] * b[i] + c[i] * d[i].", within=1e-9)
-    return "One loop makes one pass. It is fast only once numba compiles it: try tk.kernel on it."
+    return "One loop makes one pass. It is fast only once it is compiled: try tk.kernel on it."
