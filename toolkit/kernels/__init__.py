@@ -1,4 +1,4 @@
-"""The templates: functions in NumPy, or in loops under `njit`, that get nothing that a user's own function does not get.
+"""The templates: functions in NumPy, or in loops under `njit`, that are treated as a user's own would be.
 
 Each is an ordinary kernel that can also make its own arguments: `matmul.example(m=512, n=512, k=512)`.
 """

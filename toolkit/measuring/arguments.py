@@ -16,6 +16,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from toolkit.core.errors import LooplabError
 from toolkit.measuring.containers import reduced
+from toolkit.measuring.spilling import kept, page_out
 
 PAGE = 4096
 CANARY = 0xA5  # fills a page on either side of each copy
@@ -68,7 +69,8 @@ class Snapshot:
                 spans[-1][1] = max(spans[-1][1], high)
             else:
                 spans.append([low, high])
-        self.blocks = [(low % PAGE, np.array((ctypes.c_uint8 * (high - low)).from_address(low))) for low, high in spans]
+        memory = [np.asarray((ctypes.c_uint8 * (high - low)).from_address(low)) for low, high in spans]
+        self.blocks = [(low % PAGE, kept(data)) for (low, _), data in zip(spans, memory, strict=True)]
         self.has_containers = not is_plain(tuple(arguments))
         self.views = []
         for array in arrays:
@@ -76,6 +78,9 @@ class Snapshot:
             block = next((n for n, (low, high) in enumerate(spans) if low <= start < high and array.size), None)
             place = None if block is None else (block, start - spans[block][0])
             self.views.append((place, array.shape, array.dtype, array.strides, array.flags.writeable))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, blocks=[(alignment, kept(data, copy=False)) for alignment, data in state["blocks"]])
 
     @property
     def nbytes(self) -> int:
@@ -91,6 +96,7 @@ class Arguments:
             padded = np.full(len(data) + 3 * PAGE, CANARY, np.uint8)
             start = PAGE + (alignment - padded.ctypes.data) % PAGE
             padded[start : start + len(data)] = data
+            page_out(data)
             self.padded += [padded[:start], padded[start + len(data) :]]
             self.blocks.append(padded[start : start + len(data)])
         for place, shape, dtype, strides, writeable in snapshot.views:
@@ -115,6 +121,7 @@ class Arguments:
         """Go back to the snapshot: in all blocks, or in those with these numbers."""
         for number in range(len(self.blocks)) if only is None else only:
             self.blocks[number][:] = self.snapshot.blocks[number][1]
+            page_out(self.snapshot.blocks[number][1])
         self.values = self.rebuilt() if self.snapshot.has_containers else self.given
 
     def changed(self) -> set[int]:
@@ -187,6 +194,8 @@ def pieces(*arrays: np.ndarray) -> Iterator[tuple[Any, ...]]:
     rows = [cells(array) for array in arrays]
     for start in range(0, arrays[0].size, PIECE):
         yield start, *(row[start : start + PIECE] for row in rows)
+    for array in arrays:
+        page_out(array)
 
 
 def identical(first: np.ndarray, second: np.ndarray) -> bool:

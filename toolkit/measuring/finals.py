@@ -40,7 +40,7 @@ class Verdict:
 
 
 def finalists(measurer: KernelMeasurer, trials: Sequence[Trial]) -> list[tuple[float, Config]] | Verdict:
-    """The fastest configurations with their second timings, the best first; or else why the function stays as written."""
+    """The fastest configurations with their second timings, the best first; or why the function stays as written."""
     task, pool, deadline = measurer.task, measurer.pool, measurer.pool.deadline
     ranked = sorted((trial for trial in trials if trial.ok), key=lambda trial: trial.seconds)
     close = [trial.config for trial in ranked[:FINALISTS] if trial.seconds <= CLOSE * ranked[0].seconds]
@@ -57,7 +57,7 @@ def finalists(measurer: KernelMeasurer, trials: Sequence[Trial]) -> list[tuple[f
 
 
 def finals(measurer: KernelMeasurer, trials: Sequence[Trial], keep: Callable[[str], str | None]) -> Verdict:
-    """The finals of a function that numba compiles. `keep` writes a module to the file that its code is cached beside."""
+    """The finals of a function that numba compiles. `keep` writes a module to the file beside its cached code."""
     task: Any = measurer.task
     if isinstance(order := finalists(measurer, trials), Verdict):
         return order

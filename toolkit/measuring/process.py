@@ -18,6 +18,7 @@ import cloudpickle
 
 from toolkit.core.errors import LooplabError
 from toolkit.core.task import Status
+from toolkit.measuring.spilling import page_out
 
 BUILDS_A_WORKER = 400  # compiled code is never freed, so a worker is replaced after so many builds
 IDLE_SECONDS = 120.0  # then an idle worker ends
@@ -118,7 +119,9 @@ def write_requests(stream: Any, requests: queue.SimpleQueue[Any]) -> None:
         for request in iter(requests.get, None):
             pickle.dump(request, stream, protocol=5)
             stream.flush()
-            del request
+            for buffer in request[1]:
+                page_out(buffer.raw().obj)
+            request = buffer = None  # or they would keep the arrays alive
 
 
 def end(process: subprocess.Popen[bytes], requests: queue.SimpleQueue[Any], parent: int) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from toolkit.loops.hosting.loading import nests_in
-from toolkit.loops.runtime.native import machine, optimised
+from toolkit.loops.runtime.native import machine, optimised, symbol_of
 from toolkit.measuring.examples import Checker, Declined, quietly
 from toolkit.measuring.messages import Build, Lesson, Outcome, Reference, Setup
 from toolkit.measuring.timing import BRIEF, FINAL_ROUNDS, HOPELESS, LONG_CALL, WAIT, Stopwatch, interleaved, patience
@@ -24,9 +24,18 @@ class RegionBench:
     """
 
     def __init__(self, setup: Setup) -> None:
-        self.setup, self.checkers = setup, [Checker(example) for example in setup.examples]
+        self.setup, self.made = setup, dict[str, bytes]()
+        self.checkers = [Checker(example, self.keeping) for example in setup.examples]
         self.random = False  # whether the statements are known to end on random data
         self.measured: dict[tuple[int, str], tuple[float, list[float]]] = {}
+
+    def keeping(self, symbol: str, make: Callable[[], bytes]) -> bytes:
+        return self.made.setdefault(symbol, make())
+
+    def machine_code(self, build: Build) -> dict[str, bytes]:
+        """What has been compiled here for a build, by symbol."""
+        symbols = [symbol_of(*found) for text in build.nests for found in nests_in(ast.parse(text))]
+        return {symbol: self.made[symbol] for symbol in symbols if symbol in self.made}
 
     def texts(self, build: Build) -> list[tuple[Checker, str]]:
         texts = build.nests or [checker.example.statements for checker in self.checkers]

@@ -87,7 +87,7 @@ class RegionTask(LiveTask):
 
     def __init__(self, kernel: Any, recording: Recording, values: Sequence[Any], threads: int) -> None:
         super().__init__(kernel, Regions(recording, kernel.type_names(values), kernel.knobs), values, threads)
-        self.values = values
+        self.values, self.cached = values, recording.cached
 
     def arguments(self) -> Sequence[Any]:
         return self.values
@@ -153,6 +153,10 @@ class RegionTask(LiveTask):
         seconds = program.outside + sum(n * (a if won else b) for (n, a, b), won in zip(each, wins, strict=True))
         if not any(wins):
             return Verdict(config, order[0][0], self.written_module(), written, reason=NO_GAIN, wins=wins)
+        made = pool.ask(START_SECONDS, "machine_code", self.build(config))  # so that a first call need not compile
+        if self.cached and isinstance(made, dict):
+            for symbol, code in made.items():
+                self.cached(symbol, functools.partial(bytes, code))
         at_least = any(theirs < 0 for _, theirs in duels)
         return Verdict(config, seconds, self.finished_module(config, wins), written, at_least, wins=wins)
 

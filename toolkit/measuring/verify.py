@@ -19,6 +19,7 @@ import numpy as np
 
 from toolkit.measuring.arguments import PIECE, Arguments, by_field, cells, identical, pieces
 from toolkit.measuring.containers import fields_of, numba_typed
+from toolkit.measuring.spilling import kept
 
 Function = Callable[..., Any]
 Finding = Literal["right", "doubtful", "wrong"]
@@ -159,7 +160,7 @@ class Verifier:
             if array.size > GROUP and before.get(number) == (array.shape, checksum(array)):
                 case.expected.append(Expected(array.shape, array.dtype, None, before[number][1]))
             else:
-                case.expected.append(Expected(array.shape, array.dtype, array.copy(), typical=typical_size(array)))
+                case.expected.append(Expected(array.shape, array.dtype, kept(array), typical=typical_size(array)))
         return case
 
     def sensitivity(
@@ -222,7 +223,7 @@ class Verifier:
     def with_values(self, case: Case, number: int) -> Case:
         self.load(case)
         expected, values = case.expected[number], flattened(self.arguments.values)[number]
-        expected.values, expected.typical = values.copy(), typical_size(values)
+        expected.values, expected.typical = kept(values), typical_size(values)
         return case
 
     def compare(

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import base64
 import contextlib
-import os
 import sys
 from collections.abc import Callable
 
 import llvmlite
 
 from toolkit.loops.loading import digest, fingerprint
-from toolkit.loops.target import host
 from toolkit.store.files import write_whole
 from toolkit.store.home import home
 
@@ -43,9 +41,8 @@ def recall(key: str) -> str | None:
 
 
 def machine_code(symbol: str, make: Callable[[], bytes]) -> bytes:
-    """The machine code of a region's nest, which is made once for each compiler and CPU."""
-    settings = [os.environ.get(name) for name in ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES")]
-    key = f"code_{digest(repr((symbol, fingerprint(), llvmlite.__version__, sys.version, host(), settings)))}"
+    """The machine code of a region's nest, which is made once for each compiler. The symbol stands for the CPU too."""
+    key = f"code_{digest(repr((symbol, fingerprint(), llvmlite.__version__, sys.version)))}"
     return base64.b64decode(recall(key) or remember(key, base64.b64encode(make()).decode()))
 
 

@@ -56,7 +56,7 @@ def text_of(kernel: NumbaKernel, choice: Choice, names: tuple[str, ...] | None) 
 
 
 def hosted_text(kernel: PythonKernel, winner: Winner) -> str:
-    """A plain function under a winner. Its regions are found again from stand-ins for the arguments, if those suffice."""
+    """A plain function under a winner. Its regions are found again from stand-ins for the arguments, if possible."""
     types, regions = types_named(winner.types), []
     if types is not None:
         held = kernel.held_to(winner)

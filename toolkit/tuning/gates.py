@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 import builtins
+import functools
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 HOT = 0.2  # seconds in a block, after which compiling is likely to be repaid
 LONG_LOOP = 100_000  # steps, for which a loop is compiled before it first runs
 TRIVIAL = 2e-6  # seconds of a block that no region could shorten
+NO_SIZE = (type(np), float, str, list)  # values that make no loop long enough to compile
 MOST_ATTEMPTS = 8  # to compile a region at one statement, for other types or sizes
 
 
@@ -42,6 +44,26 @@ class Version:
         self.renamed = [pair for pair in self.region.closed.outputs.items() if pair[0] != pair[1]]
 
 
+@dataclass(frozen=True)
+class Bounds:
+    """The largest number and the names in a loop's range, and the same for the loops inside it."""
+
+    number: float
+    names: frozenset[str]
+    inner: list[Bounds]
+
+
+def bounds_in(nodes: Iterable[ast.AST]) -> list[Bounds]:
+    found = []
+    for node in (node for node in nodes if isinstance(node, ast.stmt)):
+        inner = bounds_in(ast.iter_child_nodes(node))
+        if isinstance(node, ast.For):
+            numbers = [abs(part.value) for part in ast.walk(node.iter) if type(getattr(part, "value", None)) is int]  # type: ignore[attr-defined]
+            inner = [Bounds(max(numbers, default=0), frozenset(read_in(node.iter) - {"range"}), inner)]
+        found += [Bounds(math.inf, frozenset(), [])] if isinstance(node, ast.While) else inner
+    return found
+
+
 class Gate:
     """The function's own code reads these attributes, as `cutting` shows.
 
@@ -58,7 +80,7 @@ class Gate:
         self.began, self.spent, self.passes, self.patience = time.perf_counter(), 0.0, 0, HOT
         self.hot, self.skipped = host.eager, 0  # in a hot pass, regions are compiled from statement `skipped` on
         self.refusal: Exception | None = None  # why its loop is not compiled
-        self.inside = True
+        self.inside, self.entries = True, 0
         self.reopen(timing=True)
 
     def reopen(self, timing: bool) -> None:
@@ -70,6 +92,7 @@ class Gate:
     def enter(self, place: int, scope: dict[str, Any]) -> tuple[int, Any]:
         """The first statement that is left to do, and the outputs of the region that did those before it."""
         try:
+            self.entries += 1
             if errors_matter():
                 return place, None
             for version in self.versions[place]:
@@ -104,26 +127,24 @@ class Gate:
     def is_long(self, scope: Mapping[str, Any]) -> bool:
         """Whether its loop may take so many steps that Python should not start on it."""
 
-        def size(node: ast.AST) -> float:
-            if not isinstance(node, ast.Name):
-                return abs(node.value) if isinstance(node, ast.Constant) and type(node.value) is int else 0
-            value = scope.get(node.id, self.outer.get(node.id, len))
+        def size(name: str) -> float:
+            value = scope[name] if name in scope else self.outer.get(name, len)
             if isinstance(value, np.ndarray):
                 return max(value.shape, default=1) if value.size < LONG_LOOP else value.size
             if isinstance(value, int | np.integer):
                 return abs(int(value))
-            return 0 if callable(value) or isinstance(value, type(np) | float | str | list) else math.inf
+            return 0 if callable(value) or isinstance(value, NO_SIZE) else math.inf
 
-        def steps(node: ast.AST, around: float) -> float:
-            if isinstance(node, ast.While):
-                return math.inf
-            own = 1.0
-            if isinstance(node, ast.For):  # a bound that the loops around it give may be as large as they are long
-                own = max(map(size, ast.walk(node.iter))) or (around if read_in(node.iter) - {"range"} else 1)
-            inner = (steps(part, max(around, own)) for part in ast.iter_child_nodes(node) if isinstance(part, ast.stmt))
-            return own * max(inner, default=1)
+        def steps(loop: Bounds, around: float) -> float:
+            # A bound that the loops around it give may be as large as they are long.
+            own = max([loop.number, *map(size, loop.names)]) or (around if loop.names else 1)
+            return own * max([steps(inner, max(around, own)) for inner in loop.inner], default=1)
 
-        return steps(self.block.statements[0], 1) >= LONG_LOOP
+        return steps(self.bounds, 1) >= LONG_LOOP
+
+    @functools.cached_property
+    def bounds(self) -> Bounds:
+        return bounds_in([self.block.statements[0]])[0]
 
     def end(self) -> None:
         """Count the time of a pass that Python made. Hot statements are looked at in the next, ever more rarely."""

@@ -1,4 +1,4 @@
-"""Gives a plain function's regions their code: a winner's, or else the ranker's suggestion. None is trusted unchecked."""
+"""Gives a plain function's regions their code: a winner's, or else the ranker's suggestion. All code is checked."""
 
 from __future__ import annotations
 
@@ -62,15 +62,17 @@ class Host:
     def note_slow_loop(self, gate: Gate) -> None:
         """Warn of an innermost loop over numbers that Python has spent time on."""
         refusal: Any = gate.refusal
-        steps = sum(inner.passes for inner in gate.inner)
-        is_scalar = not any(own.block.is_loop or any(own.versions) for own in gate.inner)
-        if gate.spent > SLOW_LOOP and is_scalar and sum(own.spent for own in gate.inner) <= SCALAR_STEP * steps:
-            self.say(refusal.line, f"{refusal.reason}, so this loop runs at Python's speed. To compile it, {UPGRADE}.")
+        steps = max((inner.passes + inner.entries for inner in gate.inner), default=0)
+        is_scalar = not any(own.refusal or (any(own.versions) and not own.block.is_loop) for own in gate.inner)
+        stopped = not any(own.gated or own.timing for own in gate.inner)  # its steps were too brief to count
+        if gate.spent > SLOW_LOOP and is_scalar and (stopped or gate.spent < SCALAR_STEP * steps):
+            cause = f"this loop runs at Python's speed, as {refusal.reason}"
+            self.say(refusal.line, f"{cause}. If it is to be compiled as it stands, {UPGRADE}.")
 
     def next_version(
         self, gate: Gate, place: int, scope: Mapping[str, Any], known: list[Version], hot: bool
     ) -> Version | None:
-        """Add a version to a gate, if there is one worth adding. `known` are those whose types fit, and that declined."""
+        """Add a version to a gate, if one is worth adding. `known` are those whose types fit, and that declined."""
         from toolkit.loops.hosting.regions import NoRegion
 
         inputs = known[0].region.fetch(scope, gate.outer) if known else ()

@@ -106,7 +106,8 @@ class Kernel(ABC):
 
     @property
     def option_text(self) -> str:
-        return f"{', '.join(f'{name}={value!r}' for name, value in sorted(self.targetoptions.items()))}, exact={self.exact}"
+        options = ", ".join(f"{name}={value!r}" for name, value in sorted(self.targetoptions.items()))
+        return f"{options}, exact={self.exact}".removeprefix(", ")
 
     def bound(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
         """The value of each parameter, in order."""
@@ -290,8 +291,8 @@ def kernel(
     """Make a function tunable: `@kernel`, or `@kernel(...)` with these arguments and those of `numba.njit`.
 
     A plain function keeps the results that it has in Python. One that is under `njit` keeps numba's, and so does one
-    with a signature or a list of them, which is then the first argument. With `exact`, floats agree bit for bit with the
-    function as written. `knobs` are the user's own, passed as keyword-only parameters, and `where` rules out
+    with a signature or a list of them, which is then the first argument. With `exact`, floats agree bit for bit with
+    the function as written. `knobs` are the user's own, passed as keyword-only parameters, and `where` rules out
     combinations of the knobs that it names.
     """
     if callable(function) and not isinstance(function, numba.types.Type):

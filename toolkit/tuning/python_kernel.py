@@ -63,7 +63,8 @@ class PythonKernel(Kernel):
         return Host(self, self.cut, [self.only] if self.only else list(self.serving()), threads)
 
     def known(self) -> list[Winner]:
-        return self._unstored + known_winners(self.py_func.__name__)
+        names = {winner.name for winner in self._unstored}
+        return self._unstored + [winner for winner in known_winners(self.py_func.__name__) if winner.name not in names]
 
     def serving(self) -> Iterator[Winner]:
         """The winners that serve at least one region. One warning says why the latest no longer serves them all."""
@@ -215,7 +216,7 @@ class PythonKernel(Kernel):
     def module(
         self, regions: Sequence[tuple[Region, Sequence[str]]], types: Sequence[str], config: Mapping[str, Any]
     ) -> str | None:
-        """The function with these regions as a module of its own; None if it uses a value that cannot be written out."""
+        """The function with these regions as a module of its own; None if it uses a value that cannot be written."""
         from toolkit.loops.writing.hosted_function import HostedFunction
 
         with contextlib.suppress(LooplabError):

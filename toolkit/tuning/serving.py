@@ -73,7 +73,7 @@ class Server:
         return [winner for winner in self.winners if not self.kernel.obstacle(winner) and not winner.result.get("kept")]
 
     def checking(self, direct: Any, *arguments: Any, **keywords: Any) -> Any:
-        """Code that is generated from a file's winner, or after an upgrade, is compared with the function at first use."""
+        """Code generated from a file's winner, or after an upgrade, is compared with the function at first use."""
         shapes = self.nearest(tuple(value.shape for value in arguments if isinstance(value, np.ndarray)))
         if (key := (shapes, *map(python_type, arguments), *keywords)) not in self.seen:
             self.seen.add(key)

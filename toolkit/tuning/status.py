@@ -72,7 +72,8 @@ def hosted_status(kernel: PythonKernel, values: Sequence[Any]) -> Status:
     if ended := [run for run in kernel.known() if run.types == types and run.kernel in ("", kernel.address)]:
         return Status(
             False,
-            f"{name} runs as written, because {ended[0].title} no longer serves it: {kernel.obstacle(ended[0])}. {advice}",
+            f"{name} runs as written, because {ended[0].title} no longer serves it: {kernel.obstacle(ended[0])}. "
+            + advice,
         )
     others = "; ".join(dict.fromkeys(f"({', '.join(run.types)})" for run in runs))
     reason = f"it has not been tuned for these types{f', only for {others}' * bool(others)}"

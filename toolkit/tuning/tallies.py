@@ -21,8 +21,8 @@ from toolkit.tuning.winners import Shapes
 class Group:
     """A kernel's calls with one set of types, and shapes of the same powers of two. One search serves them all.
 
-    `snapshot` holds the arguments of one call, which has these `shapes` and took `call` seconds. For a plain function it
-    is a recording of that call's regions instead, since calling the function again would repeat its effects.
+    `snapshot` holds the arguments of one call, which has these `shapes` and took `call` seconds. For a plain function
+    it is a recording of that call's regions instead, since calling the function again would repeat its effects.
     """
 
     kernel: Kernel

@@ -118,7 +118,8 @@ class Fetcher:
         computed |= isinstance(value, type) and hasattr(found, "__get__") and not isinstance(found, PLAIN_DESCRIPTORS)
         hooked = kind.__getattribute__ not in PLAIN_LOOKUPS or any("__getattr__" in vars(base) for base in kind.__mro__)
         if found is ABSENT or computed or hooked or not hasattr(value, name):
-            raise Unsupported(f"`{owner.name}.{name}` is not a plain attribute; take it into a variable first")
+            fault = "is not read" if callable(found) else "is not a plain attribute; take it into a variable first"
+            raise Unsupported(f"`{owner.name}.{name}` {fault}")
         self.same(owner) if is_module or isinstance(value, type) else self.same_type(owner)
         frozen = is_module and bool(owner.fetch and owner.fetch.frozen)
         return self.fetched(f"{variable_of(owner)}.{name}", getattr(value, name), name, owner, frozen)

@@ -13,7 +13,7 @@ from toolkit.loops.reading.building import Builder
 from toolkit.loops.reading.observe import Seen
 from toolkit.loops.reading.operations import applied, is_one
 from toolkit.loops.reading.scalars import Unsupported, as_index
-from toolkit.loops.reading.values import Array, Indices, Scalar
+from toolkit.loops.reading.values import Array, Indices, Scalar, unmarked
 from toolkit.loops.runtime.linking import numba_type
 from toolkit.loops.tree import Affine, Expr, Op, plus, times
 
@@ -106,7 +106,7 @@ def place(on: Builder, array: Array, axis: int, given: Any, checked: bool) -> Ex
         on.assume(length - 1 - index, "")
         return index
     if checked:
-        check_bounds(on, index := on.shared(index), length)
+        check_bounds(on, index, length)
     if own:
         return index
     index = on.shared(on.plain(index))
@@ -262,12 +262,13 @@ def unflattened(on: Builder, array: Array, index: Op) -> Scalar | None:
 
 def polynomial(on: Builder, expr: Expr) -> dict[tuple[Affine, ...], Affine] | None:
     """An index as a sum of affine indices, each times a product of sizes."""
-    if isinstance(expr, Affine):
+    if isinstance(expr := unmarked(expr), Affine):
         return {(): expr}
     if not isinstance(expr, Op) or expr.op not in ("+", "-", "*"):
         return None
     if expr.op == "*":
-        inner, size = expr.operands if on.is_invariant(expr.operands[1]) else expr.operands[::-1]
+        first, second = map(unmarked, expr.operands)
+        inner, size = (first, second) if on.is_invariant(second) else (second, first)
         terms = polynomial(on, inner) if on.is_invariant(size) and isinstance(size, Affine) else None
         if terms and isinstance(size, Affine) and size.terms:
             return {tuple(sorted((*stride, size), key=str)): index for stride, index in terms.items()}

@@ -118,7 +118,7 @@ def helper_called(reader: StatementReader, node: ast.expr) -> Helper | None:
     plain = getattr(value, "py_func", None) or value.__wrapped__
     namespace, options = outside_values(plain), getattr(value, "targetoptions", {})
     if reader.hosted and is_jitted(value):  # numba does not see later changes of its globals
-        namespace |= internals.frozen_values(value)
+        namespace |= {name: v for name, v in internals.frozen_values(value).items() if name in namespace}
     with contextlib.suppress(NoSource):
         frozen = [v for v in namespace.values() if not (reader.hosted and (np.isscalar(v) or is_jitted(v)))]
         fixed = all(isinstance(v, ModuleType) and v.__name__ in ("math", "cmath", "numpy", "numba") for v in frozen)

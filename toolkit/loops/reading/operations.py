@@ -181,6 +181,7 @@ def check_divisor(on: Builder, divisor: Scalar, function: Any) -> None:
     if power:
         raise Unsupported("a division by zero would raise here; use error_model='numpy'")
     on.fail_if(Op("bool", "not", (cast(number, "bool"),)))
+    on.divides = True
 
 
 def hoisted(on: Builder, expr: Expr) -> Expr:
@@ -351,6 +352,11 @@ def as_python_does(on: Builder, function: Any, values: Sequence[Any]) -> Scalar:
     if may_be_pythons and function in ("/", "//", "%"):
         check_division(on, values[-1])
     function = "**" if function is pow and len(values) == 2 else function
+    if function == "**" and not on.rules.flags and is_float(kind := loop_of(on, function, values)[-1]):
+        # The power of single numbers is the C library's, which is not always the rounded square for an exponent of 2.
+        result: Any = Op(kind, "libmpow", tuple(cast(on.plain(value), kind) for value in values))
+        result = checked_result(on, function, values, result) if may_be_pythons else result
+        return weak(on, result) if all(map(on.is_weak, values)) else mixed(on, result) if may_be_pythons else result
     operator = isinstance(function, str) or function is abs
     if isinstance(function, np.ufunc) or (operator and not all(map(on.is_weak, values))):
         result = in_kinds(on, function, loop_of(on, function, values), values)
@@ -362,7 +368,7 @@ def as_python_does(on: Builder, function: Any, values: Sequence[Any]) -> Scalar:
         values = [on.shared(converted(value, "float64")) for value in values]
     if function == "**" and not any(is_float(v.kind) for v in values) and getattr(values[1], "offset", 0) < 0:
         values = [converted(values[0], "float64"), values[1]]
-    if function == "**" and is_float(values[0].kind) and (on.rules.in_order or not on.rules.flags):
+    if function == "**" and is_float(values[0].kind) and on.rules.in_order:
         values = [values[0], values[1] if values[1] == Affine((), 2) else converted(values[1], "float64")]
     elif function == "**" and is_float(values[0].kind) and values[1] != Affine((), 2):
         on.approximated.add(("**", "float64"))

@@ -17,8 +17,8 @@ from toolkit.loops.reading.observe import Visits
 from toolkit.loops.reading.operations import check_range
 from toolkit.loops.reading.scalars import Unsupported, kind_of
 from toolkit.loops.reading.scopes import Function, Held, Scope
-from toolkit.loops.reading.statements import StatementReader, sealed, unmarked
-from toolkit.loops.reading.values import Array, Complex, Scalar, converted, flattened
+from toolkit.loops.reading.statements import StatementReader, sealed
+from toolkit.loops.reading.values import Array, Complex, Scalar, converted, flattened, unmarked
 from toolkit.loops.rewrites.cleaning import needed
 from toolkit.loops.runtime.linking import numba_type
 from toolkit.loops.runtime.values import size_of
@@ -94,8 +94,13 @@ class Reader(StatementReader):
             except Unsupported as error:
                 raise Unread(self.line, str(error), node) from None
             self.working += [node] * self.works
+        views: list[int] = []
         for name in sorted(self.function.liveness.after[nodes[-1]] & self.meanings.keys()):
             try:
+                parts = flattened(self.meanings[name])
+                views += [id(part) for part in parts if isinstance(part, Array) and not part.text.isidentifier()]
+                if self.rules.numpy and len(views) > len(set(views)):
+                    raise Unsupported(f"{name} is a view that has another name too")
                 self.results[name] = self.result(name, self.meanings[name])
             except Unsupported as error:
                 last = [node for node in nodes if name in Scope(node, self.function).assignments][-1]

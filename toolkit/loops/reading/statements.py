@@ -17,7 +17,7 @@ from numba import types
 
 from toolkit.loops.analysis.legality import dependence
 from toolkit.loops.reading import scalars
-from toolkit.loops.reading.dynamic import UNKNOWN, Widened, holding_both, rank, with_types
+from toolkit.loops.reading.dynamic import UNKNOWN, Widened, holding_both, with_types
 from toolkit.loops.reading.expressions import NOT_OUTSIDE, ExpressionReader, is_none_test, unsupported
 from toolkit.loops.reading.indexing import indexed
 from toolkit.loops.reading.inference import bound_names, key_of
@@ -27,7 +27,7 @@ from toolkit.loops.reading.numpy_functions import array_of
 from toolkit.loops.reading.operations import applied, check_range, keep_within, stretched
 from toolkit.loops.reading.scalars import Unsupported, kind_of, unified
 from toolkit.loops.reading.scopes import Flags, Function, Held
-from toolkit.loops.reading.values import Array, Scalar, converted, flattened, quoted
+from toolkit.loops.reading.values import Array, Scalar, converted, flattened, quoted, unmarked
 from toolkit.loops.runtime.lowering import SYMBOLS
 from toolkit.loops.tree import (
     ENDLESS,
@@ -191,6 +191,7 @@ class StatementReader(ExpressionReader):
                 for name, (first, step) in scope.positions.items() if node is scope.region else ():
                     scope.bindings[name] = first + (Affine.of(names[0]) - ranges[0][0]) * step
                 self.statements(node.body)
+                typed = {name: value for name, value in scope.bindings.items() if self.is_typed(name, value)}
                 scope.flags.pop()
                 self.line = line
                 if isinstance(node, ast.While) and going:
@@ -199,6 +200,8 @@ class StatementReader(ExpressionReader):
             self.finish(body, node, bool(found) or going is not None)
         for name, (first, step) in scope.positions.items() if node is scope.region else ():
             scope.bindings[name] = first + (ranges[0][1] - ranges[0][0]) * step
+        if typed and steps and node is not scope.region and all(self.surely(b - a - 1) for a, b in ranges):
+            scope.bindings |= typed
         if node.orelse:
             with self.only_if(going), self.within(ast.Module(node.orelse, [])):
                 self.statements(node.orelse)
@@ -368,6 +371,17 @@ class StatementReader(ExpressionReader):
             self.put(place, given)
         if name in scope.is_set:
             self.put(scope.is_set[name], TRUE)
+        if (typed := self.as_typed(name)) and self.holding(value) == Held(typed.kind, False):
+            scope.bindings[name] = typed
+
+    def as_typed(self, name: str) -> Expr | None:
+        """A variable that is Python's in some steps and NumPy's in others, at a place where it is surely NumPy's."""
+        variable = self.scope.variables.get(name)
+        is_mixed = isinstance(variable, Var) and variable in self.mixed and not self.is_weak(variable)
+        return Op(variable.kind, "same", (variable,)) if is_mixed else None  # type: ignore[union-attr, arg-type]
+
+    def is_typed(self, name: str, value: Any) -> bool:
+        return isinstance(value, Op) and value == self.as_typed(name)
 
     def learn(self, known: set[tuple[int, str]], name: str) -> None:
         """Note something about a name that its earlier uses should have known, and read the statement again."""
@@ -502,13 +516,6 @@ class StatementReader(ExpressionReader):
             indices = own[::-1] if flipped else own
             with self.only_if(place.mask and place.mask.cell(indices)):  # type: ignore[arg-type]
                 self.put(place.at(indices), source.cell(indices) if source else value)
-
-
-def unmarked(expr: Any) -> Any:
-    """Without the marks that told Python's numbers from NumPy's."""
-    while isinstance(expr, Op) and expr.op in ("own", "same") and expr.operands[0].kind == expr.kind:
-        expr = expr.operands[0]
-    return expr
 
 
 def is_index(value: Any) -> bool:

@@ -97,3 +97,10 @@ def quoted(value: Any, text: str) -> Any:
     if isinstance(value, Complex):
         return Complex(quoted(value.real, text), quoted(value.imag, text))
     return replace(value, text=text) if isinstance(value, Load) else value
+
+
+def unmarked(expr: Any) -> Any:
+    """Without the marks that told Python's numbers from NumPy's."""
+    while isinstance(expr, Op) and expr.op in ("own", "same") and expr.operands[0].kind == expr.kind:
+        expr = expr.operands[0]
+    return expr

@@ -28,6 +28,7 @@ from toolkit.loops.tree import (
 )
 
 DEPENDS = "it may raise here, depending on what it has computed; test before or after the loop"
+DIVIDES = "a division by zero would raise here; give njit error_model='numpy' to have it scheduled"
 LONG = 1 << 16
 
 

@@ -12,7 +12,7 @@ from toolkit.loops.reading.building import AXIS
 from toolkit.loops.reading.observe import ObservedSizes
 from toolkit.loops.reading.reader import Reader
 from toolkit.loops.rewrites import freeing, sweeping
-from toolkit.loops.rewrites.checking import DEPENDS, with_safe_loads, with_short_loops
+from toolkit.loops.rewrites.checking import DEPENDS, DIVIDES, with_safe_loads, with_short_loops
 from toolkit.loops.rewrites.cleaning import contracted, lettered, needed, unrolled, without_dead_code
 from toolkit.loops.rewrites.exactness import with_exact
 from toolkit.loops.rewrites.fusing import Inliner, fused
@@ -149,7 +149,7 @@ class Lowering:
         endless = any(isinstance(s, Loop) and s.stop == ENDLESS for s, _ in walk(check))
         gathers = any(a.affine is None and a.cell.array not in declared(check) for a in accesses(check))
         if endless or gathers or loaded(check) & outside or assigned(check).keys() & self.reader.inputs.keys():
-            raise Refusal(line, DEPENDS)
+            raise Refusal(line, DIVIDES if self.reader.divides else DEPENDS)
         lengths = [name for name, most in self.reader.most.items() if most is None]
         return (Assign(failed.name, FALSE, line), *with_short_loops(check, lengths, self.reader.inputs, failed))
 

@@ -25,7 +25,11 @@ def elementary(on: Arithmetic, name: str, arguments: Sequence[Value]) -> Value:
         return on.select(on.compare("<", first, on.cast(Ramp([0]), kind)), on.negate(first), first)
     if name == "powi":
         return on.each(kind, lambda base, exponent: whole_power(on, base, exponent), *arguments)
-    symbol = name + "f" * (kind == "float32")
+    symbol = name.removeprefix("libm") + "f" * (kind == "float32")
+    if name == "libmpow":
+        result = on.each(kind, lambda *cells: lane_by_lane(on, symbol, cells), *arguments)
+        on.builder.module.globals[symbol].attributes.add("nobuiltin")  # or LLVM would turn it into a product
+        return result
     symbol = "_" * (symbol == "hypotf" and sys.platform == "win32") + symbol  # no branch, as an export must keep both
     if name in FORMULAS and not on.exact:
         rows = on.tile(arguments[-1]).cells

@@ -22,7 +22,8 @@ NEEDED = """
     codegen.CPUCodeLibrary._optimize_functions compiler.Compiler.compile_extra
     compiler.DefaultPassBuilder.define_nopython_pipeline compiler.DefaultPassBuilder.define_untyped_pipeline
     compiler_lock.global_compiler_lock compiler_machinery.register_pass cpu.CPUTargetOptions lowering.Lower.post_lower
-    registry.CPUDispatcher registry.cpu_target.typing_context sigutils.normalize_signature typed_passes.NativeLowering.lowering_class
+    registry.CPUDispatcher registry.cpu_target.typing_context sigutils.normalize_signature
+    typed_passes.NativeLowering.lowering_class
     typed_passes.NopythonTypeInference typeinfer.register_dispatcher
 """.split()  # noqa: SIM905
 core: Any = getattr(numba, "core", None)

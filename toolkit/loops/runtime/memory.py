@@ -70,7 +70,7 @@ class Memory(Arithmetic):
         return self.builder.bitcast(address, (ir.VectorType(element, count) if count else element).as_pointer())
 
     def _pointers(self, array: Array, offsets: Any) -> Any:
-        addresses = self.builder.add(self.splat(self.builder.ptrtoint(array.data, LONG)), offsets)
+        addresses = self.builder.add(self.splat(self.builder.ptrtoint(array.data, LONG)), self.splat(offsets))
         return self.builder.inttoptr(addresses, ir.VectorType(KINDS[array.stored].as_pointer(), self.width))
 
     def _at(self, offset: Ramp, row: int, lane: int) -> Any:

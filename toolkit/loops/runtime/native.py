@@ -44,18 +44,21 @@ class Method(ctypes.Structure):
     _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
 
 
+@functools.cache
+def cpu() -> tuple[str, str]:
+    """This CPU's name and features. As in numba, NUMBA_CPU_NAME and NUMBA_CPU_FEATURES narrow them."""
+    name = os.environ.get("NUMBA_CPU_NAME") or binding.get_host_cpu_name()
+    features = "" if name == "generic" else binding.get_host_cpu_features().flatten()
+    return name, os.environ.get("NUMBA_CPU_FEATURES", features)
+
+
 def new_machine() -> Any:
-    """This CPU. As in numba, NUMBA_CPU_NAME and NUMBA_CPU_FEATURES narrow it."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     binding.initialize_native_asmparser()
-    cpu = os.environ.get("NUMBA_CPU_NAME") or binding.get_host_cpu_name()
-    features = os.environ.get(
-        "NUMBA_CPU_FEATURES", "" if cpu == "generic" else binding.get_host_cpu_features().flatten()
-    )
     target = binding.Target.from_triple(binding.get_process_triple())
     reloc = "static" if target.name.startswith("x86") else "default"
-    return target.create_target_machine(cpu, features, opt=3, reloc=reloc, codemodel="jitdefault", jit=True)
+    return target.create_target_machine(*cpu(), opt=3, reloc=reloc, codemodel="jitdefault", jit=True)
 
 
 machine = functools.cache(new_machine)
@@ -135,10 +138,14 @@ def optimised(symbol: str, tree: Any, flags: Sequence[str]) -> Any:
     return parsed
 
 
+def symbol_of(tree: Any, flags: Sequence[str]) -> str:
+    """Equal only for nests that have the same machine code."""
+    return "nest_" + hashlib.sha256(repr((ast.dump(tree), tuple(flags), cpu())).encode()).hexdigest()[:24]
+
+
 def built_in(tree: Any, flags: Sequence[str], cached: Callable[[str, Callable[[], bytes]], bytes] | None = None) -> Any:
     """A nest as a Python function. `cached(symbol, make)` may give the machine code that `make` gave before."""
-    text = ast.unparse(tree)
-    symbol = "nest_" + hashlib.sha256(repr((text, tuple(flags))).encode()).hexdigest()[:24]
+    symbol = symbol_of(tree, flags)
 
     def make() -> bytes:
         return machine().emit_object(optimised(symbol, tree, flags))

@@ -398,7 +398,7 @@ class Emitter:
 
         along = next((var for var, stride in strides.items() if stride == 1 and length(var) >= 8), last)
         natural = self.vector_bytes // size_of(next(iter(copies)).kind)
-        width = max(min(natural if along == last else min(natural, 16), 1 << length(along).bit_length() - 1), 2)
+        width = max(min(natural if along == last else min(natural, 16), 1 << max(length(along), 1).bit_length() - 1), 2)
         with contextlib.ExitStack() as stack:
             for var in sorted(strides, key=lambda var: -strides[var]):
                 if var in tiled and var not in self.entered:

@@ -67,9 +67,8 @@ class HostedFunction:
         makers = [names.numbered("make_1") for _ in codes]
         self.definitions.append(fetch_text(fetch, lines, closed.variables))
         for maker, code in zip(makers, codes, strict=True):
-            self.definitions.append(
-                f"def {maker}({', '.join(VOCABULARY)}):\n{indented(chr(10).join([*constants, code]))}\n    return region"
-            )
+            body = indented("\n".join([*constants, code, "return region"]))
+            self.definitions.append(f"def {maker}({', '.join(VOCABULARY)}):\n{body}")
         self.definitions.append(f"{name} = {self.words['hosting']}({fetch}, [{', '.join(makers)}], {closed.outputs})")
         return name
 

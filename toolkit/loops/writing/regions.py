@@ -73,7 +73,7 @@ class PythonSiteWriter(SiteWriter):
         return conditions + [f"{size} == {value}" for size, value in site.fixed.items() if self.specialises]
 
     def work(self) -> list[str]:
-        """The steps. If they may exit after a write, what they write is put back first, so that Python starts afresh."""
+        """The steps. If they exit after a write, what they wrote is put back, so that Python starts afresh."""
         site = self.site
         lines = self.steps([step for step in site.steps if not step.brief])
         if not site.exits:
@@ -174,7 +174,8 @@ def region_code(
     for writer in writers:
         site, name = writer.site, writer.name["site"]
         taken = [own for own in site.entry if own in site.needs]
-        test = f"if [*map(python_type, [{', '.join(taken)}])] != {[type_of(site.entry[own]) for own in taken]}: return None"
+        expected = [type_of(site.entry[own]) for own in taken]
+        test = f"if [*map(python_type, [{', '.join(taken)}])] != {expected}: return None"
         function = writer.function(name, taken, [test])
         pieces.append(function)
         replace_site(body, site, f"{name}({', '.join(taken)})")
