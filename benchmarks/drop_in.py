@@ -5,7 +5,6 @@ Peak memory is read from /proc, so the last two need Linux.
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -63,7 +62,7 @@ print(*np.diff(marks))
 TUNE = """
 import toolkit as tk
 from toolkit.tuning.tune import Tuning
-kernel = tk.kernel(lookup)
+kernel = tk.kernel(numba.njit(lookup))
 for trial in (tuning := Tuning(kernel.task(index, out), seed=0)):
     tuning.stop()
 assert kernel.status(index, out).tuned
@@ -83,21 +82,29 @@ def damped(u: Any, v: Any) -> None:
         u[i] += 0.5 * v[i]
 
 
-def output_of(program: str) -> str:
+def output_of(program: str, home: str = "") -> str:
     """Runs it in a new process, from a file, so that its functions have a source."""
-    (script := Path(os.environ["LOOPLAB_HOME"]) / "program.py").write_text(program, "utf-8")
-    return subprocess.check_output([sys.executable, script], text=True)
+    home = home or os.environ["LOOPLAB_HOME"]
+    (script := Path(home) / "program.py").write_text(program, "utf-8")
+    return subprocess.check_output([sys.executable, script], text=True, env=os.environ | {"LOOPLAB_HOME": home})
 
 
 def start() -> None:
     """A new process imports, searches for eight trials and calls the winner; then it does so for a second function."""
-    search = "tk.tune(tk.kernel(function).task(*arguments), trials=8, seed=0, progress=False).compile()"
-    sides, rounds = [("import numba", "numba.njit(function)"), ("import toolkit as tk", search)], []
-    for _ in range(5):
-        shutil.rmtree(Path(os.environ["LOOPLAB_HOME"]) / "code", ignore_errors=True)
-        rounds.append([list(map(float, output_of(START_PROGRAM.format(*side)).split())) for side in sides])
-    (unit, _), (first, second) = np.median(rounds, axis=0)
-    print(f"numba's first call: {unit:.2f} s; eight trials: {first:.2f} s, and for a second function {second:.2f} s")
+    search = "tk.tune(tk.kernel({}).task(*arguments), trials=8, seed=0, progress=False).compile()"
+    sides = {
+        "numba's first calls": ("import numba", "numba.njit(function)"),
+        "searches under njit": ("import numba, toolkit as tk", search.format("numba.njit(function)")),
+        "searches of plain functions": ("import toolkit as tk", search.format("function")),
+    }
+
+    def seconds(side: tuple[str, str]) -> list[float]:
+        with tempfile.TemporaryDirectory() as home:
+            return list(map(float, output_of(START_PROGRAM.format(*side), home).split()))
+
+    medians = np.median([list(map(seconds, sides.values())) for _ in range(5)], axis=0)
+    for name, (first, second), units in zip(sides, medians, medians / medians[0, 0], strict=True):
+        print(f"{name}: {first:.2f} and {second:.2f} s, or {units[0]:.1f} and {units[1]:.1f} of numba's first call")
 
 
 def copy_run(name: str, shapes: list[list[list[int]]]) -> None:
@@ -114,11 +121,11 @@ def shapes() -> None:
     """Each call has a shape of its own, and the two sides take turns."""
     cells, plain = np.ones(40_000), numba.njit(column_sums)
     calls = [(cells[: m * n].reshape(m, n), np.zeros(n)) for m in range(1, 51) for n in range(1, 51)]
-    task = tk.kernel(column_sums).task(cells.reshape(200, 200), np.zeros(200))
+    task = tk.kernel(numba.njit(column_sums)).task(cells.reshape(200, 200), np.zeros(200))
     tk.tune(task, trials=4, seed=0, name="first", progress=False)
     for runs in (1, 1000):
         copy_run("first", [[[m, n], [n]] for m in range(5, 140, 5) for n in range(5, 190, 5)][: runs - 1])
-        kernel, seconds = tk.kernel(column_sums), np.zeros((len(calls), 2))
+        kernel, seconds = tk.kernel(numba.njit(column_sums)), np.zeros((len(calls), 2))
         for number, arguments in enumerate(calls):
             for side in (number % 2, 1 - number % 2):
                 began = time.perf_counter()
@@ -142,7 +149,7 @@ def worker() -> None:
     def peak(function: Any, shapes: Any) -> tuple[float, float]:
         idle.dismiss()
         arguments = [np.random.default_rng(0).random(shape) for shape in shapes]
-        tk.tune(tk.kernel(function).task(*arguments), trials=4, seed=0, progress=False)
+        tk.tune(tk.kernel(numba.njit(function)).task(*arguments), trials=4, seed=0, progress=False)
         statuses = [Path(f"/proc/{worker.process.pid}/status").read_text("utf-8") for worker in idle.timers]
         return max(map(peak_megabytes, statuses)), sum(argument.nbytes for argument in arguments) / 1e6
 
@@ -165,7 +172,7 @@ def table() -> None:
         seconds, megabytes = np.median([process(action) for _ in range(rounds)], axis=0)
         print(f"{label}: {seconds:.2f} s, {megabytes:.0f} MB")
 
-    ours = "import toolkit as tk; tk.kernel(lookup)(index, out)"
+    ours = "import toolkit as tk; tk.kernel(numba.njit(lookup))(index, out)"
     report("njit", "numba.njit(lookup)(index, out)")
     report("a kernel that is not tuned", ours)
     report("a search of one trial", TUNE, rounds=1)

@@ -14,6 +14,7 @@ import pandas as pd
 
 import toolkit as tk
 from toolkit.experiments import transfer
+from toolkit.experiments.rivals import rivals
 from toolkit.experiments.statistics import mean_interval
 from toolkit.heuristic import evaluation
 from toolkit.heuristic.policy import shipped
@@ -58,7 +59,7 @@ def shares(name: str) -> dict[str, float]:
 
     sides = {"suggest": tuned(task.restrict(**tk.suggest(task)), 1), "8 trials": tuned(task, 8)}
     sides |= {"long": tuned(task, LONG, seed=1)}
-    if not task.program.refused:
+    if "numba" in rivals(task):
         sides |= {"numba": numba.njit(template.py_func, fastmath=True), "jit": tk.jit(template.py_func, fastmath=True)}
     watch = Stopwatch(arguments)
     times = interleaved(list(sides.values()), lambda side: watch.fastest(side, 0.005, 2), 11)

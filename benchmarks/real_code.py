@@ -1,10 +1,10 @@
 """Races tuned programs against NumPy, numba, Pythran and JAX, on one thread.
 
-python benchmarks/real_code.py tests/programs/arrays.py [--every 3] [--only NAME ...] [--seconds 10]
+python benchmarks/real_code.py tests/programs/arrays.py [--every 3] [--only NAME ...] [--seconds 10] [--njit]
 
-The file's `CASES` give, for each function, its arguments from a generator and a size, and the size to use. Pythran and
-JAX take part where they are installed, accept the function, and give its result. Pythran's builds are kept, and
-`--build` only makes them.
+The file's `CASES` give, for each function, its arguments from a generator and a size, and the size to use. Each
+is tuned as a plain function, or with `--njit` under numba's rules. Pythran and JAX take part where they are installed,
+accept the function, and give its result. Pythran's builds are kept, and `--build` only makes them.
 """
 
 import argparse
@@ -106,8 +106,8 @@ def peers_of(function: Any, arguments: Sequence[Any], in_numpy: bool) -> dict[st
     return found
 
 
-def ratios_of(function: Any, arguments: Sequence[Any], seconds: float) -> tuple[float, dict[str, float]]:
-    task = tk.kernel(function, fastmath=True).task(*arguments)
+def ratios_of(function: Any, arguments: Sequence[Any], seconds: float, njit: bool) -> tuple[float, dict[str, float]]:
+    task = tk.kernel(by_numba(function, arguments) if njit else function, fastmath=True).task(*arguments)
     ours = tk.tune(task, seconds=seconds, seed=0, progress=False).compile()
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(cores)})  # JAX sizes its pool of threads by this
@@ -128,6 +128,7 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=1)
     parser.add_argument("--only", nargs="+")
     parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("--njit", action="store_true")
     parser.add_argument("--build", action="store_true")
     options, rows = parser.parse_args(), []
     for function, (make, size) in list(runpy.run_path(options.file)["CASES"].items())[:: options.every]:
@@ -138,7 +139,7 @@ def main() -> None:
             with contextlib.suppress(Exception):
                 by_pythran(function, arguments)
             continue
-        seconds, ratios = ratios_of(function, arguments, options.seconds)
+        seconds, ratios = ratios_of(function, arguments, options.seconds, options.njit)
         print(function.__name__, duration(seconds), *(f"{n} {r:.2f}" for n, r in ratios.items()), sep=" | ", flush=True)
         rows.append(ratios)
     for peer in dict.fromkeys(name for row in rows for name in row):

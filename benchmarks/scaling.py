@@ -58,7 +58,7 @@ def peak_megabytes(function: Any, arguments: Any) -> float:
     def peak() -> int:
         return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text("utf-8"))[0])
 
-    function(*(a[:2] for a in arguments))
+    function(*arguments)  # a kernel compiles and checks its code in the first call
     Path("/proc/self/clear_refs").write_text("5", "utf-8")
     before = peak()
     function(*arguments)
@@ -73,7 +73,7 @@ def memory() -> None:
 
 def stencil() -> None:
     arguments = (*rng.random((2, 4000, 4000)), 50)
-    ours = tuned(relax, arguments, seconds=45)  # a call takes about a second, and a trial needs several
+    ours = tuned(numba.njit(relax), arguments, seconds=45)  # a call takes about a second, and a trial needs several
     times = race({"ours": ours, "numba": numba.njit(relax, fastmath=True)}, arguments, rounds=3)
     print(f"50 steps on two grids of 128 MB: {times['numba'] / times['ours']:.2f} times numba")
 

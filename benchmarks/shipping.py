@@ -24,17 +24,22 @@ def product(a, b, out):
 CALL = "import numpy as np; a = np.ones((100, 100)); product(a, a, out := a.copy()); assert out[0, 0] == 100"
 TUNE = """
 import numpy as np, toolkit as tk
-from ours import product
+from {0} import product
 a = np.ones((100, 100))
 tk.tune(product.task(a, a, a.copy()), trials=4, seed=0, progress=False)
 assert product.status(a, a, a.copy()).tuned
-tk.save_winners("winners.json"), tk.export_kernels("exported.py")
+tk.save_winners("{0}.json"), tk.export_kernels("{0}_export.py")
 """
-STARTS = {
-    "njit(cache=True)": "from theirs import product",
-    "a stored kernel": "from ours import product",
-    "a file of winners": "import toolkit as tk; tk.load_winners('winners.json'); from ours import product",
-    "an export": "from exported import product",
+DECORATORS = {"plain": "@tk.kernel", "jitted": "@tk.kernel\n@numba.njit(cache=True)"}
+WAYS = {
+    "in the store": "from {0} import product",
+    "in a file of winners": "import toolkit as tk; tk.load_winners('{0}.json'); from {0} import product",
+    "in an export": "from {0}_export import product",
+}
+STARTS = {"njit(cache=True)": ("from theirs import product", "unused")} | {  # each with its code and its store
+    f"a {module} function {way}": (code.format(module), f"empty_{module}" if "winners" in way else f"store_{module}")
+    for module in DECORATORS
+    for way, code in WAYS.items()
 }
 
 
@@ -76,23 +81,20 @@ def watching() -> None:
 def start() -> None:
     """Whole processes by turns, with bytecode and machine code cached, as they are after the first start."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "ours.py").write_text(f"import toolkit as tk\n@tk.kernel(cache=True){FUNCTION}")
+        for module, decorators in DECORATORS.items():
+            imports = "import numba, toolkit as tk" if module == "jitted" else "import toolkit as tk"
+            Path(folder, f"{module}.py").write_text(f"{imports}\n{decorators}{FUNCTION}")
         Path(folder, "theirs.py").write_text(f"import numba\n@numba.njit(cache=True){FUNCTION}")
 
-        def seconds(code: str, home: str = "store") -> float:
+        def seconds(code: str, home: str) -> float:
             settings = os.environ | {"LOOPLAB_HOME": str(Path(folder, home)), "PYTHONDONTWRITEBYTECODE": ""}
             began = time.perf_counter()
             subprocess.run([sys.executable, "-c", code], cwd=folder, env=settings, check=True)
             return time.perf_counter() - began
 
-        seconds(TUNE)
-        rounds = [
-            {
-                name: seconds(f"{code}; {CALL}", "empty" if "winners" in name else "store")
-                for name, code in STARTS.items()
-            }
-            for _ in range(10)
-        ]
+        for module in DECORATORS:
+            seconds(TUNE.format(module), f"store_{module}")
+        rounds = [{name: seconds(f"{code}; {CALL}", home) for name, (code, home) in STARTS.items()} for _ in range(10)]
     for name in STARTS:
         ratios, middle = [r[name] / r["njit(cache=True)"] for r in rounds[1:]], np.median([r[name] for r in rounds[1:]])
         print(f"{name}: {middle:.2f} s, over njit: {interval(ratios)}; the first start {rounds[0][name]:.1f} s")

@@ -15,6 +15,7 @@ import threadpoolctl
 
 import toolkit as tk
 from toolkit.experiments.races import blas, race
+from toolkit.experiments.rivals import rivals
 from toolkit.loops.target import host
 from toolkit.store.datasets import FORMAT, folder, read_json, write_json
 from toolkit.tuning.run import duration
@@ -31,7 +32,7 @@ def measure(name: str, trials: int) -> dict[str, Any]:
     run = tk.tune(task, trials=trials, seed=0, progress=False)
     plain = numba.njit(template.py_func, fastmath=True, error_model="numpy")
     sides: dict[str, Any] = {"tuned": run.compile(), "numpy": template.numpy}
-    sides |= {} if task.program.refused else {"numba": plain}
+    sides |= {"numba": plain} if "numba" in rivals(task) else {}
     with threadpoolctl.threadpool_limits(1, user_api="blas"):
         times = race(sides, arguments, rounds=5)
     return times | {"sizes": template.sizes, "trials": trials, "operations": task.program.operations}
