@@ -21,3 +21,10 @@ def home(tmp_path, monkeypatch):
     """Every test has an empty store of its own."""
     monkeypatch.setenv("LOOPLAB_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
+
+
+@pytest.fixture
+def heavy_steps(monkeypatch):
+    """Small examples are cut into regions as large ones are: Python runs a loop that keeps its order."""
+    for name in ("HEAVY_STEP", "HEAVY_ARRAY_STEP"):
+        monkeypatch.setattr(f"toolkit.loops.hosting.regions.{name}", 8)

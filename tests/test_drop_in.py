@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numba
 import numpy as np
 import pytest
-from harness import candidate, crowned, finished, function_from, plain, watched
+from harness import assert_same, candidate, crowned, finished, function_from, jitted, outcome, plain
 
 import toolkit as tk
 from toolkit.loops.loading import load_module
@@ -24,7 +24,7 @@ X = np.arange(100.0)
 
 
 def total(doc="", term="x[i]", **options):
-    return tk.kernel(function_from(TOTAL.format(doc=doc, term=term)), **options)
+    return jitted(function_from(TOTAL.format(doc=doc, term=term)), **options)
 
 
 def scale(x, c, out):
@@ -55,7 +55,7 @@ def test_a_jitable_helper_keeps_its_options():
         "def kernel(a, k):\n    for i in range(len(a)):\n        a[i] = pick(a, k)\n"
     )
     with pytest.raises(IndexError):
-        finished(tk.kernel(function).task(np.ones(9), 0))(np.ones(9), 9)
+        finished(jitted(function).task(np.ones(9), 0))(np.ones(9), 9)
 
 
 FROZEN = (
@@ -67,15 +67,15 @@ FROZEN = (
 def test_a_compiled_helper_keeps_the_globals_that_it_froze():
     scope = function_from(FROZEN).__globals__
     scope["helper"](1.0)
-    assert tk.kernel(scope["kernel"]).task(np.ones(9)).program.sites
+    assert jitted(scope["kernel"]).task(np.ones(9)).program.sites
     scope["GAIN"] = 3.0
-    kernel = tk.kernel(scope["kernel"])
+    kernel = jitted(scope["kernel"])
     for call in (kernel, finished(kernel.task(np.ones(9))), tk.jit(scope["kernel"])):
         call(x := np.ones(9))
         assert (x == 2).all()
     scope["GAIN"], scope["TABLE"][1] = 2.0, 5.0
     with pytest.raises(tk.LooplabError, match=r"helper.recompile\(\)"):
-        tk.kernel(scope["kernel"]).task(np.ones(9))
+        jitted(scope["kernel"]).task(np.ones(9))
 
 
 @pytest.mark.parametrize(
@@ -85,9 +85,10 @@ def test_constants_are_folded_as_numba_folds_them(term):
     function = function_from(
         f"A = 6364136223846793005\ndef kernel(out, n):\n    for i in range(len(out)):\n        out[i] = i + ({term})\n"
     )
-    ours, theirs = np.zeros((2, 20))
-    candidate(tk.kernel(function).task(ours, 12345), {})(ours, 12345), plain(function)(theirs, 12345)
-    assert ours.tolist() == theirs.tolist()
+    arguments = np.zeros(20), 12345
+    for kernel in (jitted(function), jitted(function, error_model="numpy")):
+        ours = candidate(kernel.task(*arguments), {})
+        assert_same(outcome(ours, arguments), outcome(plain(kernel), arguments), exact=True)
 
 
 def test_only_a_running_sum_is_fused():
@@ -96,7 +97,7 @@ def test_only_a_running_sum_is_fused():
         "            s += h[i] * h[i] - a[i] * a[i]\n            out[1, i] += h[i] * a[i]\n        out[0, i] = s\n"
     )
     h, out = np.random.default_rng(0).random(99), np.zeros((2, 99))
-    task = tk.kernel(function).task(h, h.copy(), out)
+    task = jitted(function).task(h, h.copy(), out)
     candidate(task, {})(h, h.copy(), out)
     assert not out[0].any() and "fma(h[i], a[i]" in task.source({})
 
@@ -107,7 +108,7 @@ def test_a_hint_reorders_a_running_sum_and_nothing_else():
         "        t += step\n        s += step\n    return s\n"
     )
     ours, theirs = np.zeros((2, 2000), np.int64)
-    task = tk.kernel(function).task(ours, 0.5)
+    task = jitted(function).task(ours, 0.5)
     candidate(task, {"llvm_width": 8})(ours, 0.1), plain(function)(theirs, 0.1)
     assert (ours == theirs).all()
     source = task.source({"llvm_width": 8})
@@ -128,7 +129,7 @@ def test_a_race_in_a_prange_is_warned_of(body, reason):
     function = function_from(f"def kernel(x, out):\n    for i in numba.prange(len(x)):\n        {body}\n")
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
-        tk.kernel(function, parallel=True).task(np.ones(9), np.ones(9))
+        jitted(function, parallel=True).task(np.ones(9), np.ones(9))
     assert [reason in str(w.message) for w in said if "has a race" in str(w.message)] == [True] * bool(reason)
 
 
@@ -139,20 +140,20 @@ def test_stencils_ufuncs_and_large_tables_are_called_tuned_and_exported():
         "def kernel(a):\n    out = twice(slope(a))\n    for i in range(len(a)):\n        out[i] += TABLE[i]\n"
         "    return out\n"
     )
-    kernel, expected = tk.kernel(function), [14, 5, 6, 7, 18]
+    kernel, expected = jitted(function), [14, 5, 6, 7, 18]
     assert kernel(X[:5]).tolist() == expected and len(kernel.task(X).program.source.preamble) < 2000
     assert load_module(crowned(kernel, X)).kernel(X[:5]).tolist() == kernel(X[:5]).tolist() == expected
     assert kernel.status(X).tuned
 
 
 def test_star_and_keyword_only_arguments_lambdas_and_methods():
-    starred = tk.kernel(function_from(TOTAL.format(doc="x = rows[1]", term="x[i]").replace("(x):", "(*rows):", 1)))
+    starred = jitted(function_from(TOTAL.format(doc="x = rows[1]", term="x[i]").replace("(x):", "(*rows):", 1)))
     crowned(starred, X, X)
     assert starred(X, 2 * X) == 9900 and starred.status(X, X).tuned and starred(X, X, X) == 4950
-    keyword = tk.kernel(function_from(TOTAL.format(doc="", term="c * x[i]").replace("(x):", "(x, *, c=2.0):", 1)))
+    keyword = jitted(function_from(TOTAL.format(doc="", term="c * x[i]").replace("(x):", "(x, *, c=2.0):", 1)))
     crowned(keyword, X)
     assert (keyword(X), keyword(X, c=3.0)) == (9900, 14850) and keyword.status(X, c=3.0).tuned
-    anonymous = tk.kernel(lambda x: x + 1)
+    anonymous = jitted(lambda x: x + 1)
     assert anonymous(1) == 2 and "written with `def`" in str(anonymous.status(1))
     with pytest.raises(tk.LooplabError, match="guvectorize function, write its loop"):
         tk.kernel(numba.guvectorize("(n),()->(n)")(scale))
@@ -169,8 +170,8 @@ def test_a_dispatchers_interface_shows_the_winner():
 
 def test_a_kernel_runs_and_exports_the_winners_of_those_that_it_calls():
     scope = function_from(TOTAL.format(doc="", term="x[i]") + "def outer(x):\n    return 2 * kernel(x)\n").__globals__
-    inner = scope["kernel"] = tk.kernel(scope["kernel"])
-    outer = tk.kernel(scope["outer"])
+    inner = scope["kernel"] = jitted(scope["kernel"])
+    outer = jitted(scope["outer"])
     assert outer(X) == 9900
     crowned(inner, X)
     for call in (outer, load_module(outer.task(X).module({}).standalone()).outer):
@@ -205,7 +206,7 @@ def test_a_winner_outlives_a_docstring_and_an_upgrade_but_not_an_edit(monkeypatc
 
 
 def test_status_tests_the_guards():
-    kernel = tk.kernel(scale)
+    kernel = jitted(scale)
     crowned(kernel, X, 2.0, X.copy())
     assert "tuned for the shapes (100,), (100,)" in str(kernel.status(X[:9], 2.0, X[10:]))
     overlapping = kernel.status(X[:-1], 2.0, X[1:])
@@ -222,7 +223,7 @@ def test_the_nearest_of_several_winners_is_served():
 
 @pytest.mark.skipif((os.cpu_count() or 1) < 2, reason="needs two cores")
 def test_threads_are_served_only_with_parallel():
-    kernel, x = tk.kernel(scale), np.ones(10**6)
+    kernel, x = jitted(scale), np.ones(10**6)
     crowned(kernel, x, 2.0, x.copy(), threads=2)
     with pytest.warns(UserWarning, match="runs on one thread"):
         assert "on one thread" in str(kernel.status(x, 2.0, x.copy()))
@@ -323,15 +324,17 @@ def test_a_helper_with_a_signature_is_inlined_under_its_own_stricter_rules():
         "@numba.njit('float64(float64)')\ndef helper(x):\n    return 7.0 if np.isnan(x) else x**-1.5\n"
         "def kernel(x):\n    for i in range(len(x)):\n        x[i] = helper(x[i])\n"
     )
-    task = tk.kernel(function, fastmath=True).task(x := np.array([np.nan, 0, 4] * 9))
-    watched(task, {})(x)
+    task = jitted(function, fastmath=True).task(x := np.array([np.nan, 0, 4] * 9))
+    candidate(task, {})(x)
     assert task.program.sites and x.tolist() == [7, np.inf, 0.125] * 9
 
 
 SHADOWED = """import collections
+import numba
 import toolkit as tk
 Result = collections.namedtuple("Result", "total count")
 @tk.kernel
+@numba.njit
 def solve(x):
     total = 0.0
     for i in range(len(x)):

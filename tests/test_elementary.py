@@ -10,10 +10,9 @@ import sys
 
 import numpy as np
 import pytest
-from harness import assert_same, effects, finished, plain
+from harness import RULES, assert_same, effects, finished, plain
 from llvmlite import ir
 
-import toolkit as tk
 from toolkit.loops.loading import CompiledNest
 from toolkit.loops.runtime import elementary
 from toolkit.loops.runtime.approximations import FORMULAS, SHORT_POWERS, has_fma
@@ -225,7 +224,8 @@ def waves(x, out):
         out[i] = math.sin(x[i]) * math.cos(x[i]) + math.atan2(x[i], 2.0) + abs(x[i]) ** -0.3 + math.erf(x[i])
 
 
-def test_an_export_carries_the_formulas():
+@pytest.mark.parametrize("rules", RULES)
+def test_an_export_carries_the_formulas(rules):
     arguments = [np.array([*np.linspace(-9, 9, 100), 1e22, 1e300]), np.zeros(102)]
-    exported = finished(tk.kernel(waves).task(*arguments))
+    exported = finished(RULES[rules](waves).task(*arguments))
     assert_same(effects(exported, arguments), effects(plain(waves), arguments))

@@ -152,14 +152,14 @@ def test_a_width_reorders_a_sum_only_under_fastmath_even_inside_a_caller(capfd):
     assert "<4 x float>" in fast.inspect_llvm(fast.signatures[0])
 
 
-def test_a_nest_that_can_raise_keeps_its_order():
+def test_a_nest_that_raises_leaves_the_arrays_as_numba_does():
     divisors, outs = np.ones((40, 40)), np.zeros((2, 40, 40))
     divisors[3, 20] = 0
     ours = tk.jit(quotients, policy=always("schedule"))
     for function, out in zip([ours, numba.njit(quotients)], outs, strict=True):
         with pytest.raises(ZeroDivisionError):
             function(np.ones((40, 40)), divisors, out)
-    assert np.array_equal(*outs) and "division by zero" in ours.explain()
+    assert np.array_equal(*outs) and choice(ours).applied
     quiet = tk.jit(quotients, policy=always("schedule"), error_model="numpy")
     quiet(np.ones((40, 40)), divisors, outs[0])
     assert choice(quiet).applied and outs[0, 3, 20] == np.inf

@@ -9,7 +9,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import assert_same, assert_schedules_agree, effects, finished, function_from, outcome, plain, watched
+from harness import (
+    RULES,
+    assert_same,
+    assert_schedules_agree,
+    candidate,
+    effects,
+    finished,
+    function_from,
+    jitted,
+    oracle,
+    outcome,
+    plain,
+)
 from programs import loops
 
 import toolkit as tk
@@ -17,17 +29,24 @@ from toolkit.loops.tree import walk
 
 rng = np.random.default_rng(0)
 LEFT_AS_WRITTEN = {loops.is_sorted}
+DIVIDING = {loops.neighbour_forces, loops.inside_polygon, loops.series_sums}  # numba's default would raise midway
+
+
+@pytest.fixture(params=RULES)
+def rules(request):
+    return request.param
 
 
 @pytest.mark.parametrize("function", [f for f in loops.CASES if f not in LEFT_AS_WRITTEN], ids=lambda f: f.__name__)
-def test_a_program_is_scheduled_and_agrees_with_numba(function):
+def test_a_program_is_scheduled_and_agrees_with_the_function_as_written(function, rules, heavy_steps):
     arguments = loops.CASES[function][0](np.random.default_rng(0), 37)
-    task = assert_schedules_agree(tk.kernel(function), arguments, 1, len(function.__name__))
-    assert task.program.sites, task.explain()
+    options = {"error_model": "numpy"} if rules == "numba" and function in DIVIDING else {}
+    task = assert_schedules_agree(RULES[rules](function, **options), arguments, 1, len(function.__name__))
+    assert task.program.summaries, task.explain()
 
 
-def kernel_of(body, parameters="x", **options):
-    return tk.kernel(function_from(f"def kernel({parameters}):\n    " + body.replace("\n", "\n    ") + "\n"), **options)
+def kernel_of(body, parameters="x", rules="numba"):
+    return RULES[rules](function_from(f"def kernel({parameters}):\n    " + body.replace("\n", "\n    ") + "\n"))
 
 
 @pytest.mark.parametrize(
@@ -44,8 +63,8 @@ def kernel_of(body, parameters="x", **options):
     ],
     ids=range(8),
 )
-def test_everyday_forms(body):
-    assert assert_schedules_agree(kernel_of(body), [rng.uniform(-3, 3, 48)], 2).program.sites
+def test_everyday_forms(body, rules):
+    assert assert_schedules_agree(kernel_of(body, rules=rules), [rng.uniform(-3, 3, 48)], 2).program.summaries
 
 
 def test_only_the_floats_that_decide_an_integer_are_exact():
@@ -56,9 +75,9 @@ def test_only_the_floats_that_decide_an_integer_are_exact():
     assert "int64(strict(" in source and "fma(" in source
 
 
-def test_an_exception_leaves_the_arrays_as_the_function_as_written_does():
+def test_an_exception_leaves_the_arrays_as_the_function_as_written_does(rules):
     kernel = kernel_of(
-        "for i in range(len(x)):\n    out[i] = 1\n    assert x[i] >= 0\n    out[i] = np.sqrt(x[i])", "x, out"
+        "for i in range(len(x)):\n    out[i] = 1\n    assert x[i] >= 0\n    out[i] = np.sqrt(x[i])", "x, out", rules
     )
     x, out = rng.random(50), np.zeros(50)
     function, x[20] = finished(assert_schedules_agree(kernel, [x, out], 1)), -1
@@ -67,10 +86,10 @@ def test_an_exception_leaves_the_arrays_as_the_function_as_written_does():
     assert np.array_equal(out, [*np.sqrt(x[:20]), 1, *[0] * 29])
 
 
-def test_a_loop_that_only_raises_is_scheduled():
-    kernel, x = kernel_of("for v in x:\n    if v > 2:\n        raise ValueError('large')"), rng.random(50)
+def test_a_loop_that_only_raises_is_scheduled(rules):
+    kernel, x = kernel_of("for v in x:\n    if v > 2:\n        raise ValueError('large')", rules=rules), rng.random(50)
     function, x[49] = finished(assert_schedules_agree(kernel, [x], 1)), 3
-    assert_same(outcome(function, [x]), outcome(plain(kernel), [x]))
+    assert_same(outcome(function, [x]), outcome(oracle(kernel), [x]))
 
 
 def test_each_nested_continue_adds_the_same_to_the_tree():
@@ -93,11 +112,11 @@ def test_each_nested_continue_adds_the_same_to_the_tree():
     ],
     ids=["sum", "argmin", "histogram", "largest"],
 )
-def test_threads_share_a_reduction(body):
-    kernel = kernel_of(body)
+def test_threads_share_a_reduction(body, rules):
+    kernel = kernel_of(body, rules=rules)
     task = assert_schedules_agree(kernel, [rng.random(150_001)], 0, threads=2)
     assert "among 2 threads" in task.space.describe(task.space.default)
-    assert_same(effects(finished(task), [x := rng.random(3)]), effects(plain(kernel), [x]))
+    assert_same(effects(finished(task), [x := rng.random(3)]), effects(oracle(kernel), [x]))
 
 
 def before_a_guard_page(array):
@@ -119,13 +138,13 @@ def run_beside_guard_pages():
     )
     cases = [(searching, (rng.random(37), rng.integers(0, 10**6, 37) * rng.integers(0, 2, 37), np.zeros(37)))]
     cases += [
-        (tk.kernel(f), loops.CASES[f][0](rng, 37))
+        (jitted(f, error_model="numpy"), loops.CASES[f][0](rng, 37))
         for f in (loops.bin_numbers, loops.neighbour_forces, loops.word_distances)
     ]
     for kernel, arguments in cases:
         task = kernel.task(*arguments)
         for config in [*task.space.starts(), *task.space.configs(task.space.sample(2, rng))]:
-            watched(task, config)(*map(before_a_guard_page, arguments))
+            candidate(task, config)(*map(before_a_guard_page, arguments))
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
@@ -139,4 +158,4 @@ def test_a_prefetch_changes_no_result(prefetch):
     matmul = tk.kernels.matmul
     task, arguments = matmul.task(*matmul.example(m=5, n=3001, k=400)), matmul.example(m=5, n=3001, k=400)
     assert "prefetch(b, " in task.source({"prefetch": prefetch}) and "prefetch" not in task.source({})
-    assert_same(effects(watched(task, {"prefetch": prefetch}), arguments), effects(plain(matmul), arguments))
+    assert_same(effects(candidate(task, {"prefetch": prefetch}), arguments), effects(plain(matmul), arguments))

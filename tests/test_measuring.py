@@ -10,6 +10,7 @@ import numba
 import numpy as np
 import psutil
 import pytest
+from harness import RULES, jitted
 
 import toolkit as tk
 from toolkit.measuring import pool, process
@@ -30,7 +31,7 @@ def moody(x, out, *, mood=0):
 def test_each_kind_of_failure_is_a_trial_and_the_search_goes_on(monkeypatch):
     monkeypatch.setattr(pool, "LEAST_PATIENCE", 0.5)
     x, out = np.ones(50), np.zeros(50)
-    task = tk.kernel(knobs={"mood": range(6)})(moody).task(x, out)
+    task = jitted(moody, knobs={"mood": range(6)}).task(x, out)
     with closing(task.measurer()) as measurer:
         trials = list(measurer.measure([task.completed({"mood": mood}) for mood in (3, 4, 5, 1, 2, 0)]))
         ((_, broken),) = measurer.pool.measure([Build("import numba\n@numba.njit\ndef moody(x, out): return x.nope")])
@@ -52,27 +53,32 @@ def test_bad_kernels_and_arguments_get_one_clear_error():
         for i in range(len(x)):
             x[i] = x[i].nope
 
-    kernel, x = tk.kernel(scaled), np.ones(8)
+    kernel, x = jitted(scaled), np.ones(8)
     for attempt, message in [
-        (lambda: tk.kernel(untyped).task(x), r"numba cannot compile untyped\(float64\[::1\]\).*x\[i\].nope"),
+        (lambda: jitted(untyped).task(x), r"numba cannot compile untyped\(float64\[::1\]\).*x\[i\].nope"),
+        (lambda: tk.kernel(untyped).task(x), "untyped as written fails with these arguments: AttributeError"),
+        (lambda: tk.kernel(scaled).task(x, x[:4].copy()), "scaled as written fails with these arguments: IndexError"),
+        (lambda: tk.kernel(scaled).task(x), "do not fit scaled.*'out'"),
+        (lambda: tk.tune(tk.kernel(scaled)), "example arguments"),
         (lambda: kernel.task(x), "do not fit scaled.*'out'"),
         (lambda: kernel.task(x, object()), "numba cannot take"),
         (lambda: tk.tune(kernel.task(x, x[:4].copy()), progress=False), "indexes out of bounds"),
         (lambda: tk.tune(kernel), "example arguments"),
         (lambda: tk.tune(kernel.task(x, x), threads=0), "threads must be"),
         (lambda: tk.kernel(eval("lambda: 0")).task(), "written with `def`"),
-        (lambda: tk.kernel(scaled, fastmaths=True), "fastmaths is no option"),
-        (lambda: tk.kernel(scaled, knobs={"x": [1]}), "keyword-only"),
-        (lambda: tk.kernel(scaled, exact=True, fastmath=True), "Choose one"),
+        (lambda: jitted(scaled, fastmaths=True), "fastmaths is no option"),
+        (lambda: jitted(scaled, knobs={"x": [1]}), "keyword-only"),
+        (lambda: jitted(scaled, exact=True, fastmath=True), "Choose one"),
     ]:
         with pytest.raises(tk.LooplabError, match=message):
             attempt()
 
 
-def test_a_function_without_source_says_how_to_mend_it():
+@pytest.mark.parametrize("rules", RULES)
+def test_a_function_without_source_says_how_to_mend_it(rules):
     scope = {}
     exec("def hidden(x): return x", scope)
-    kernel = tk.kernel(scope["hidden"])
+    kernel = RULES[rules](scope["hidden"])
     assert kernel(3) == 3
     with pytest.raises(tk.LooplabError, match=r"source of hidden cannot be found.*in a file"):
         kernel.task(3)
@@ -84,7 +90,7 @@ def endless(x):
 
 
 def test_a_call_too_slow_for_the_budget_says_so():
-    task = tk.kernel(endless).task(np.ones(2))
+    task = jitted(endless).task(np.ones(2))
     with closing(task.measurer()) as measurer:
         measurer.pool.start_seconds = 0.5
         with pytest.raises(tk.LooplabError, match=r"too slow for this budget.*smaller arguments"):
@@ -117,8 +123,9 @@ HALVES = np.random.default_rng(0).random(5000, np.float32)
         (half_filled, np.arange(30)),
     ],
 )
-def test_right_results_are_not_called_wrong(function, x):
-    task = tk.kernel(function).task(x)
+@pytest.mark.parametrize("rules", RULES)
+def test_right_results_are_not_called_wrong(function, x, rules):
+    task = RULES[rules](function).task(x)
     assert tk.measure(task, {}).ok
 
 
@@ -141,7 +148,7 @@ def test_a_slow_function_is_verified_against_a_sample_that_runs_as_written(monke
 
 def test_a_worker_is_replaced_after_its_share_of_builds(monkeypatch):
     monkeypatch.setattr(process, "BUILDS_A_WORKER", 2)
-    task = tk.kernel(scaled).task(np.ones(99), np.ones(99))
+    task = jitted(scaled).task(np.ones(99), np.ones(99))
     with closing(task.measurer()) as measurer:
         list(measurer.measure([task.completed({"vectors": 1})]))
         first = max(measurer.pool.workers, key=lambda worker: len(worker.built))
@@ -150,14 +157,14 @@ def test_a_worker_is_replaced_after_its_share_of_builds(monkeypatch):
 
 def test_an_already_jitted_function_keeps_its_options():
     kernel = tk.kernel(numba.njit(fastmath=True, nogil=True)(scaled))
-    assert kernel.targetoptions == {"error_model": "numpy", "fastmath": True, "nogil": True}
+    assert kernel.targetoptions == {"fastmath": True, "nogil": True}
 
 
 def test_no_worker_outlives_a_killed_parent_even_while_it_hangs(tmp_path):
     (tmp_path / "hang.py").write_text(
-        "import numpy as np, toolkit as tk\n"
+        "import numba, numpy as np, toolkit as tk\n"
         "def endless(x):\n    print('running')\n    while x[0] > 0:\n        x[1] += 1\n"
-        "tk.tune(tk.kernel(endless).task(np.ones(2)), trials=1, progress=False)\n"
+        "tk.tune(tk.kernel(numba.njit(endless)).task(np.ones(2)), trials=1, progress=False)\n"
     )
     environment = {**os.environ, "LOOPLAB_WORKER_OUTPUT": "1", "PYTHONUNBUFFERED": "1"}
     with subprocess.Popen(

@@ -5,9 +5,8 @@ import sys
 
 import numpy as np
 import pytest
-from harness import assert_same, candidate, effects, finished, function_from, plain
+from harness import assert_same, candidate, effects, finished, function_from, jitted, plain
 
-import toolkit as tk
 from toolkit.loops.loading import load_function
 from toolkit.store.code import keep
 
@@ -25,10 +24,10 @@ def test_each_operation_agrees_bit_for_bit(kind):
     lines = "".join(f"        out[{row}, i] = {text}\n" for row, text in enumerate(written))
     function = function_from(f"def kernel(a, b, out):\n    for i in range(len(a)):\n        x, y = a[i], b[i]\n{lines}")
     arguments = [(x if floats else x.astype(int)).astype(kind), y.astype(kind), np.zeros((len(written), 37))]
-    task = tk.kernel(function, exact=True).task(*arguments)
+    task = jitted(function, exact=True, error_model="numpy").task(*arguments)
     assert task.program.sites, task.explain()
     ours = candidate(task, {"vector": "i", "vectors": 1})
-    assert_same(effects(ours, arguments), effects(plain(function), arguments), exact=True)
+    assert_same(effects(ours, arguments), effects(plain(task.kernel), arguments), exact=True)
 
 
 HELPERS = """
@@ -60,7 +59,7 @@ CORNERS = {
 def test_a_corner_gives_numbas_result(body):
     function = function_from(f"{HELPERS}def kernel(a, out):\n    j = 0\n    for i in range(len(a)):\n        {body}\n")
     (given, expected), out = CORNERS[body], np.zeros(20, np.int64)
-    finished(tk.kernel(function).task(np.ones(20, np.int64), out))(np.repeat(given, 20), out)
+    finished(jitted(function).task(np.ones(20, np.int64), out))(np.repeat(given, 20), out)
     assert out.tolist() == expected * 20
 
 
@@ -72,7 +71,7 @@ def test_floats_that_decide_an_integer_through_an_array_are_not_fused():
             out[i] = t[i] < 0
 
     arguments = np.full(20, 0.3), np.zeros(20), np.ones(20, np.int64)
-    finished(tk.kernel(signs).task(*arguments))(*arguments)
+    finished(jitted(signs).task(*arguments))(*arguments)
     assert not arguments[2].any()
 
 
@@ -82,7 +81,7 @@ def test_making_a_task_survives_a_helper_that_reads_what_a_nest_fills(body):
         f"@numba.njit\ndef helper(index, out):\n    for k in range(len(index)):\n        {body}\n"
         "def kernel(index, out):\n    for i in range(len(index)):\n        index[i] = 0\n    helper(index, out)\n"
     )
-    assert tk.kernel(function).task(np.full(50, 2**40), np.zeros(5)).sizes == {"i": 50}
+    assert jitted(function).task(np.full(50, 2**40), np.zeros(5)).sizes == {"i": 50}
 
 
 def test_a_sum_that_threads_share_stays_as_written():
@@ -90,7 +89,7 @@ def test_a_sum_that_threads_share_stays_as_written():
         "def kernel(a):\n    s = 0.0\n    for i in numba.prange(len(a)):\n        row = a[i, 1:]\n"
         "        for j in range(len(row)):\n            s += row[j]\n        str(i)\n    return s\n"
     )
-    task = tk.kernel(function, parallel=True).task(np.ones((4, 11)))
+    task = jitted(function, parallel=True).task(np.ones((4, 11)))
     assert "share s" in task.explain() and finished(task)(np.ones((4, 11))) == 40
 
 
@@ -100,14 +99,14 @@ def test_errors_that_the_user_asked_for_are_raised():
         "def kernel(a, index):\n    for i in range(len(index)):\n        index[i] = pick(a, index[i])\n"
     )
     with pytest.raises(IndexError):
-        finished(tk.kernel(checked).task(np.arange(3), np.zeros(9, int)))(np.arange(3), np.full(9, 3))
+        finished(jitted(checked).task(np.arange(3), np.zeros(9, int)))(np.arange(3), np.full(9, 3))
     inverse = function_from("def kernel(a):\n    for i in range(len(a)):\n        a[i] = pow(a[i], -2)\n")
     with pytest.raises(ZeroDivisionError):
-        finished(tk.kernel(inverse, error_model="python").task(np.ones(9)))(np.zeros(9))
+        finished(jitted(inverse).task(np.ones(9)))(np.zeros(9))
 
 
 def test_a_random_function_imported_by_name_is_captured():
-    assert 0 <= tk.kernel(function_from("from random import random\ndef kernel():\n    return random()\n"))() < 1
+    assert 0 <= jitted(function_from("from random import random\ndef kernel():\n    return random()\n"))() < 1
 
 
 @pytest.fixture
@@ -129,7 +128,7 @@ def test_a_helpers_local_does_not_hide_a_modules_attribute(own_module):
         "import users_own\n@numba.njit\ndef step(x, dt):\n    return x * dt + users_own.dt\n"
         "def kernel(x):\n    h = users_own.dt / 50\n    return step(x, h)\n"
     )
-    assert tk.kernel(function)(1.0) == 102
+    assert jitted(function)(1.0) == 102
 
 
 def test_a_helper_edited_after_its_import_is_the_one_that_was_imported(own_module):
@@ -139,7 +138,7 @@ def test_a_helper_edited_after_its_import_is_the_one_that_was_imported(own_modul
         return helper(x)
 
     own_module("@numba.njit\ndef helper(x):\n    return x + 1000")
-    assert tk.kernel(calling)(1) == finished(tk.kernel(calling).task(1))(1) == 2
+    assert jitted(calling)(1) == finished(jitted(calling).task(1))(1) == 2
 
 
 def test_code_that_calls_a_users_overload_is_never_cached(own_module):
@@ -148,6 +147,6 @@ def test_code_that_calls_a_users_overload_is_never_cached(own_module):
     def calling(x):
         return step(x)
 
-    module = tk.kernel(calling).task(1).module({}).standalone()
+    module = jitted(calling).task(1).module({}).standalone()
     function = load_function(module, "calling", keep(module))
     assert function(1) == 2 and function.stats.cache_path is None

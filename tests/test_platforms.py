@@ -3,10 +3,9 @@
 import math
 import re
 
-import numba
 import numpy as np
 import pytest
-from harness import crowned
+from harness import RULES, crowned, oracle
 
 import toolkit as tk
 from toolkit.loops.loading import CompiledNest
@@ -44,12 +43,13 @@ def test_a_worker_loads_a_blas_while_it_listens_for_requests():
     worker.close()
 
 
-def test_hypot_of_float32_finds_the_c_librarys_function_in_an_export_too(tmp_path):
+@pytest.mark.parametrize("rules", RULES)
+def test_hypot_of_float32_finds_the_c_librarys_function_in_an_export_too(tmp_path, rules):
     """Windows names it _hypotf."""
-    kernel, (x, y, out) = tk.kernel(lengths, exact=True), random(3, 100)
+    kernel, (x, y, out) = RULES[rules](lengths, exact=True), random(3, 100)
     crowned(kernel, x, y, out)
-    path = tk.export_kernels(tmp_path / "exported_lengths.py", kernel)
-    numba.njit(lengths)(x, y, expected := out.copy())
+    path = tk.export_kernels(tmp_path / f"exported_lengths_{rules}.py", kernel)
+    oracle(kernel)(x, y, expected := out.copy())
     for function in (kernel, from_file(path, path.stem).lengths):
         function(x, y, got := out.copy())
         assert (got == expected).all()
@@ -78,8 +78,9 @@ def test_the_default_matmul_for_neon_fits_its_registers(dtype, lanes):
         assert loop.count("\tfmla") >= sums and "[sp" not in loop, loop
 
 
-def test_a_search_verifies_its_candidates_and_serves_the_winner():
-    kernel, a = tk.kernel(column_ranges), random(200, 70)
+@pytest.mark.parametrize("rules", RULES)
+def test_a_search_verifies_its_candidates_and_serves_the_winner(rules):
+    kernel, a = RULES[rules](column_ranges), random(200, 70)
     run = tk.tune(kernel.task(a, out := random(70)), trials=2, seed=0, progress=False)
     kernel(a, out)
     assert [trial.status for trial in run.trials] == ["ok", "ok"] and (out == np.ptp(a, axis=0)).all()

@@ -7,11 +7,9 @@ import os
 
 import numpy as np
 import pytest
-from harness import assert_schedules_agree, function_from
+from harness import assert_schedules_agree, function_from, jitted
 from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
-
-import toolkit as tk
 
 SIDE = 45  # of every array: roomy enough for any index that is drawn
 EXAMPLES = int(os.environ.get("LOOPLAB_NESTS", 10))
@@ -109,7 +107,7 @@ def check_one(random, wide, narrow):
 
     arrays = [array(wide, SIDE, SIDE), array(narrow, SIDE, SIDE), array(wide, SIDE, SIDE), array(wide, SIDE)]
     sizes = [random.choice([1, 2, 5, 7, 13, 16, 17, 19, 21]) for _ in "mnp"]
-    kernel = tk.kernel(exact=floats and random.random() < 0.5)(function_from(text))
+    kernel = jitted(function_from(text), exact=floats and random.random() < 0.5)
     try:
         return assert_schedules_agree(kernel, [*arrays, *sizes, np.dtype(wide).type(3)], 3, random.randrange(99))
     except Exception as error:

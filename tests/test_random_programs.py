@@ -7,7 +7,7 @@ import os
 
 import numpy as np
 import pytest
-from harness import assert_schedules_agree, function_from
+from harness import assert_schedules_agree, effects, function_from, jitted
 from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
 from programs.writers import SIDE, ArrayWriter, LoopWriter
@@ -15,6 +15,16 @@ from programs.writers import SIDE, ArrayWriter, LoopWriter
 import toolkit as tk
 
 EXAMPLES = int(os.environ.get("LOOPLAB_NESTS", 8))
+
+
+def raises(function, arguments):
+    """A plain function has a task only for arguments that it takes."""
+    try:
+        with np.errstate(all="ignore"):
+            effects(function, arguments)
+    except (ValueError, IndexError, ArithmeticError, TypeError):
+        return True
+    return False
 
 
 def check_one(random, style, wide, narrow):
@@ -28,8 +38,10 @@ def check_one(random, style, wide, narrow):
 
     arrays = [array(wide, SIDE, SIDE), array(narrow, SIDE, SIDE), array(wide, SIDE, SIDE), array(wide, SIDE)]
     sizes = [random.choice([2, 5, 7, 13, 16, 17, 19]) for _ in "mn"]
-    kernel = tk.kernel(exact=floats and random.random() < 0.3)(function_from(text))
+    kernel = (tk.kernel if style == "numpy" else jitted)(function_from(text), exact=floats and random.random() < 0.3)
     arguments = [*arrays, rng.integers(0, 20, SIDE), *sizes, np.dtype(wide).type(3)]
+    if kernel.hosted and raises(kernel.py_func, arguments):
+        return None
     try:
         return assert_schedules_agree(kernel, arguments, 2, random.randrange(99), threads=1, may_refuse=True)
     except Exception as error:

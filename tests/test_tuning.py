@@ -9,6 +9,7 @@ import sys
 import numba
 import numpy as np
 import pytest
+from harness import RULES
 
 import toolkit as tk
 from toolkit.cli import main
@@ -27,6 +28,7 @@ def term(a, b):
     return (a - b) ** POWER
 
 @tk.kernel
+@numba.njit
 def sum(x, y):
     out = np.empty((len(x), len(y)))
     for i in range(len(x)):
@@ -89,6 +91,29 @@ def test_tune_once_by_command_then_run_always(tmp_path, capsys):
     assert python(tmp_path, CALL) == "0 False"  # nor is an edited function
 
 
+PLAIN_CALL = """
+import sys, mine
+x, y = mine.example()
+assert abs(mine.sum(x[:50], y) - ((x[:50, None] - y) ** mine.POWER).sum(2)).max() < 1e-12
+versions = [version for gate in mine.sum.host.gates for own in gate.versions for version in own]
+print(any(version.code and version.winner for version in versions), mine.sum.status(x, y).tuned)
+"""
+
+
+def test_a_plain_function_is_tuned_by_command_served_and_exported(tmp_path, capsys):
+    script = SCRIPT.replace("@numba.njit\n", "")
+    (tmp_path / "mine.py").write_text(script.format(power=2))
+    assert main(["tune", f"{tmp_path / 'mine.py'}:sum", "--trials", "6", "--name", "mine", "--json"]) == 0
+    tuned = json.loads(capsys.readouterr().out)
+    assert (tuned["trials"], tuned["sizes"]) == (6, {"i": 90, "j": 96, "k": 40})
+    assert python(tmp_path, PLAIN_CALL) == "True True"
+    assert main(["export", "mine", str(tmp_path / "fast.py")]) == 0
+    from_python = USE_EXPORT.replace("numba.njit(lambda x, y: sum(x, y))", "sum")
+    assert python(tmp_path, from_python, NUMBA_CPU_NAME="generic") == "right"
+    (tmp_path / "mine.py").write_text(script.format(power=3))
+    python(tmp_path, PLAIN_CALL)  # it asserts that the result is that of the new power
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -110,8 +135,9 @@ def blocked(x, out, *, block=4):
             out[i] = np.exp(x[i])
 
 
-def test_own_knobs_join_the_space_and_the_kernel_runs_its_winner():
-    kernel = tk.kernel(knobs={"block": [16, 64, 256]}, where=lambda block: block > 16)(blocked)
+@pytest.mark.parametrize("rules", RULES)
+def test_own_knobs_join_the_space_and_the_kernel_runs_its_winner(rules):
+    kernel = RULES[rules](blocked, knobs={"block": [16, 64, 256]}, where=lambda block: block > 16)
     x, out = np.linspace(0, 1, 4000), np.zeros(4000)
     task = kernel.task(x, out)
     run = tk.tune(task, trials=5, seed=0, name="blocked", progress=False)

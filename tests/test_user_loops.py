@@ -1,4 +1,4 @@
-"""Loops as people write them: each kind is scheduled, or refused with a reason, and always gives numba's result."""
+"""Loops as people write them: each kind is scheduled, or refused with a reason, and gives the result as written."""
 
 import collections
 import ctypes
@@ -9,7 +9,18 @@ import sys
 import numba
 import numpy as np
 import pytest
-from harness import assert_same, assert_schedules_agree, candidate, effects, finished, function_from, plain
+from harness import (
+    RULES,
+    assert_same,
+    assert_schedules_agree,
+    candidate,
+    effects,
+    finished,
+    function_from,
+    jitted,
+    oracle,
+    plain,
+)
 
 import toolkit as tk
 
@@ -192,13 +203,22 @@ SCHEDULED = {
 
 @pytest.mark.parametrize("function", SCHEDULED, ids=lambda function: function.__name__)
 def test_a_kind_of_loop_is_scheduled_and_right(function):
-    task = assert_schedules_agree(tk.kernel(function), SCHEDULED[function])
+    options = {"error_model": "numpy"} if function in (wrapping_integers, elimination) else {}  # a division may raise
+    task = assert_schedules_agree(jitted(function, **options), SCHEDULED[function])
     assert task.program.sites and not task.space.hints, task.explain()
 
 
+# Python raises OverflowError for wrapping_integers.
+@pytest.mark.parametrize("function", [f for f in SCHEDULED if f is not wrapping_integers], ids=lambda f: f.__name__)
+def test_a_kind_of_loop_is_scheduled_under_pythons_rules_too(function, heavy_steps):
+    task = assert_schedules_agree(tk.kernel(function), SCHEDULED[function])
+    assert task.program.summaries, task.explain()
+
+
+@pytest.mark.parametrize("rules", RULES)
 @pytest.mark.parametrize("function", [allocates_and_roots, hoisted_factor, symmetric], ids=lambda f: f.__name__)
-def test_exact_kernels_agree_bit_for_bit(function):
-    assert assert_schedules_agree(tk.kernel(exact=True)(function), SCHEDULED[function]).program.sites
+def test_exact_kernels_agree_bit_for_bit(function, rules):
+    assert assert_schedules_agree(RULES[rules](function, exact=True), SCHEDULED[function]).program.summaries
 
 
 REFUSED = {
@@ -215,7 +235,7 @@ REFUSED = {
 @pytest.mark.parametrize(("body", "reason"), REFUSED.items(), ids=range(len(REFUSED)))
 def test_what_is_refused_says_why_and_gets_the_compilers_knobs(body, reason):
     function, x = function_from(f"def kernel(x):\n    {body}\n"), grid(50)
-    task = tk.kernel(function).task(x)
+    task = jitted(function).task(x)
     assert reason in task.explain()
     hopeless = "early" in reason or "step before" in reason or "not as a sum" in reason
     assert task.space.names == ("llvm_width", "llvm_interleave") * (not hopeless) + ("llvm_unroll",)
@@ -223,16 +243,22 @@ def test_what_is_refused_says_why_and_gets_the_compilers_knobs(body, reason):
     assert_same(effects(hinted, [x]), effects(plain(function), [x]))
 
 
+@pytest.mark.parametrize(("body", "reason"), REFUSED.items(), ids=range(len(REFUSED)))
+def test_a_plain_loop_that_is_refused_says_why_and_is_compiled_in_order(body, reason):
+    task = assert_schedules_agree(tk.kernel(function_from(f"def kernel(x):\n    {body}\n")), [grid(50)], 0)
+    assert reason in task.explain() and task.program.regions[0].is_in_order
+
+
 def test_explain_points_out_a_float64_total():
     assert (
         "total is a float64 total of float32"
-        in tk.kernel(allocates_and_roots).task(*SCHEDULED[allocates_and_roots]).explain()
+        in jitted(allocates_and_roots).task(*SCHEDULED[allocates_and_roots]).explain()
     )
 
 
 def test_an_operand_that_an_inner_loop_reuses_is_packed():
     arguments = SCHEDULED[nearest_centre]
-    task = tk.kernel(nearest_centre).task(*arguments)
+    task = jitted(nearest_centre).task(*arguments)
     assert "pack points for each step of i" in task.space.describe(task.space.default)
     assert "floats decide an integer" in task.explain()
 
@@ -248,13 +274,13 @@ def widest(a, b, out):
 @pytest.mark.parametrize("kind", [np.int32, np.int16, np.uint8])
 def test_a_narrowing_store_of_one_last_lane_leaves_the_next_cells_alone(kind):
     arguments = [grid(2, kind=np.int64), grid(17, kind=np.int64), np.full(30, 7, kind)]
-    ours = candidate(tk.kernel(widest).task(*arguments), {"vector": "j", "lanes": 8, "vectors": 1})
+    ours = candidate(jitted(widest).task(*arguments), {"vector": "j", "lanes": 8, "vectors": 1})
     assert_same(effects(ours, arguments), effects(plain(widest), arguments))
 
 
 def test_a_nest_past_the_depth_limit_says_so():
     loops = "".join(f"{'    ' * (n + 1)}for i{n} in range(2):\n" for n in range(9))
-    task = tk.kernel(function_from(f"def kernel(x):\n{loops}{'    ' * 10}x[i8] += 1\n")).task(grid(2))
+    task = jitted(function_from(f"def kernel(x):\n{loops}{'    ' * 10}x[i8] += 1\n")).task(grid(2))
     assert "a nest may have 8 levels" in task.explain()
 
 
@@ -265,12 +291,13 @@ def product(a, b, out):
                 out[i, j] += a[i, k] * b[k, j]
 
 
-def test_the_finished_kernel_takes_any_arguments():
+@pytest.mark.parametrize("rules", RULES)
+def test_the_finished_kernel_takes_any_arguments(rules):
     def matrices(m=24, n=40, k=20, kind=np.float64):
         return [grid(m, k, kind=kind), grid(k, n, kind=kind), grid(m, n, kind=kind)]
 
-    task = tk.kernel(product).task(*matrices())
-    ours, theirs = finished(task, {"tile_k": 8, "tile_j": 16, "pack_a": "panel"}), plain(product)
+    task = RULES[rules](product).task(*matrices())
+    ours, theirs = finished(task, {"tile_k": 8, "tile_j": 16, "pack_a": "panel"}, may_decline=True), oracle(task.kernel)
     square, spoiled, shared = grid(20, 20) / 20, matrices(), grid(25, 20) / 20
     spoiled[0][3, 5], spoiled[1][2, 2] = np.nan, np.inf
     cases = [matrices(), matrices(1, 1, 1), matrices(0), matrices(k=0), matrices(53, 67, 31), matrices(kind=np.int32)]
@@ -280,7 +307,7 @@ def test_the_finished_kernel_takes_any_arguments():
 
 
 def test_an_output_whose_cells_coincide_runs_as_written():
-    task = tk.kernel(product).task(grid(8, 8), grid(8, 16), grid(8, 20)[:, :16])
+    task = jitted(product).task(grid(8, 8), grid(8, 16), grid(8, 20)[:, :16])
     out = np.lib.stride_tricks.as_strided(grid(16), (8, 16), (0, 8))
     arguments = [grid(8, 8), grid(8, 16), out]
     assert_same(effects(finished(task), arguments), effects(plain(product), arguments))
@@ -299,9 +326,11 @@ def fenced(array, at_end):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 @pytest.mark.parametrize("function", [allocates_and_roots, padded, symmetric], ids=lambda f: f.__name__)
-def test_tuned_code_stays_between_guard_pages(function):
+@pytest.mark.parametrize("rules", RULES)
+def test_tuned_code_stays_between_guard_pages(function, rules):
     arguments = SCHEDULED[function]
-    task, expected = tk.kernel(function).task(*arguments), effects(plain(function), arguments)
+    task = RULES[rules](function).task(*arguments)
+    expected = effects(oracle(task.kernel), arguments)
     for config in task.space.configs(task.space.sample(4, np.random.default_rng(5))):
         ours = candidate(task, config)
         for at_end in (False, True):
@@ -322,7 +351,7 @@ def test_exp_and_log_are_within_four_units_in_the_last_place(kind):
     spread = [rng.uniform(-1.1, 1.1, 20000) * np.log(info.max), rng.uniform(0.5, 2, 20000)]
     x = np.concatenate([special, *spread, np.geomspace(info.tiny / 100, info.max / 2, 20000)]).astype(kind)
     out = np.zeros((2, len(x)), kind)
-    candidate(tk.kernel(exp_and_log).task(x, out), {"vector": "i"})(x, out)
+    candidate(jitted(exp_and_log).task(x, out), {"vector": "i"})(x, out)
     with np.errstate(all="ignore"):
         expected = np.array([np.exp(x.astype(np.longdouble)), np.log(x.astype(np.longdouble))]).astype(kind)
     finite = np.isfinite(expected)
@@ -330,11 +359,11 @@ def test_exp_and_log_are_within_four_units_in_the_last_place(kind):
     np.testing.assert_array_max_ulp(out[finite], expected[finite], 4)
 
 
-def test_explain_quotes_every_line_that_it_speaks_of():
-    @tk.kernel
+@pytest.mark.parametrize("rules", RULES)
+def test_explain_quotes_every_line_that_it_speaks_of(rules):
     def running(x):
         for t in range(1, len(x)):
             x[t] = np.sin(x[t - 1])
 
-    text = running.task(np.ones(50)).explain()
-    assert "`x[t] = np.sin(x[t - 1])`" in text and "is `for t in range(1, len(x))" in text
+    text = RULES[rules](running).task(np.ones(50)).explain()
+    assert "`x[t] = np.sin(x[t - 1])`" in text and "`for t in range(1, len(x))" in text

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numba
 import numpy as np
 import pytest
+from harness import jitted
 from numba.experimental import jitclass
 from numba.typed import Dict, List
 
@@ -20,7 +21,7 @@ RNG = np.random.default_rng(0)
 
 def trials(function, *arguments, **options):
     """A kernel's trial without its fault, and with it."""
-    task = tk.kernel(function, knobs={"fault": [0, 1]}, **options).task(*arguments)
+    task = jitted(function, knobs={"fault": [0, 1]}, **options).task(*arguments)
     with closing(task.measurer()) as measurer:
         found = measurer.measure([task.completed({"fault": fault}) for fault in (0, 1)])
         return sorted(found, key=lambda trial: trial.config["fault"])
@@ -112,7 +113,7 @@ def test_a_sensitive_function_is_told_from_a_wrong_one(function, arguments, fast
 
 
 def test_a_chaotic_function_is_tuned_to_the_end_and_says_how_it_was_verified():
-    task = tk.kernel(network, knobs={"fault": [0]}).task(RNG.normal(size=(40, 40)), RNG.random(40)).restrict(vector="j")
+    task = jitted(network, knobs={"fault": [0]}).task(RNG.normal(size=(40, 40)), RNG.random(40)).restrict(vector="j")
     run = tk.tune(task, trials=2, seed=0, progress=False)
     assert all(trial.ok and "first steps" in trial.message for trial in run.trials)
     assert "failed" not in run.result["reason"]

@@ -5,6 +5,7 @@ import threading
 import time
 from types import SimpleNamespace
 
+import numba
 import numpy as np
 import pandas as pd
 import psutil
@@ -165,6 +166,7 @@ def test_only_the_resting_value_is_measured_and_a_late_result_is_not_shown():
 
 def test_a_faulty_kernel_shows_its_message_and_the_explorer_goes_on(monkeypatch):
     @tk.kernel(knobs={"mode": [0, 1, 2]})
+    @numba.njit
     def fragile(x, out, *, mode=0):
         out[0] = x[0] + (mode == 2)
         if mode == 1:
@@ -178,6 +180,7 @@ def test_a_faulty_kernel_shows_its_message_and_the_explorer_goes_on(monkeypatch)
     assert "verified" in explorer.wait().status.value
 
     @tk.kernel
+    @numba.njit
     def endless(x):
         while x[0] < 2:
             x[0] = np.cos(x[0])

@@ -5,16 +5,14 @@ import subprocess
 import sys
 from contextlib import closing
 
-import numba.core.event
 import numpy as np
 import pytest
+from harness import jitted
 
 import toolkit as tk
 from toolkit.measuring import machine, pool, process
-from toolkit.measuring.bench import Bench
 from toolkit.measuring.pool import warm
 from toolkit.measuring.process import idle
-from toolkit.measuring.verify import Data
 
 
 def doubled(x, out):
@@ -35,7 +33,7 @@ def test_warm_workers_serve_one_run_after_another_and_the_reference_runs_once():
     warmed = set(idle.timers)
     assert len(warmed) == machine.worker_count(0)
     for size in (99, 70):
-        workers, lessons = measured(tk.kernel(doubled).task(np.ones(size), np.ones(size)))
+        workers, lessons = measured(jitted(doubled).task(np.ones(size), np.ones(size)))
         assert workers <= warmed and [str(data) for _, data, _ in lessons] == ["your arguments", "random data"]
 
 
@@ -46,7 +44,7 @@ def touched(x, out):
 
 def test_the_handling_of_large_arguments_is_not_taken_for_a_hang(monkeypatch):
     monkeypatch.setattr(pool, "LEAST_PATIENCE", 0.0)
-    _, lessons = measured(tk.kernel(touched).task(*np.ones((2, 4_000_000))))
+    _, lessons = measured(jitted(touched).task(*np.ones((2, 4_000_000))))
     assert [str(data) for _, data, _ in lessons] == ["your arguments", "random data"]
 
 
@@ -121,25 +119,3 @@ def test_another_process_is_waited_for_aloud_and_not_for_ever():
     assert "Waiting for another" in str(said[0].message) and "goes on" in str(said[1].message)
     with machine.turn():
         assert not machine._Turns.stuck
-
-
-def shares_of_rows(x):
-    weights = x - x.max(axis=1, keepdims=True)
-    return weights / weights.sum(axis=1, keepdims=True)
-
-
-def test_lines_that_python_calls_are_compiled_before_the_call_that_times_them(monkeypatch):
-    task = tk.kernel(shares_of_rows).task(np.random.default_rng(0).random((40, 50)))
-    bench, build = Bench(task.setup()), task.build(task.space.default)
-    bench.expect(bench.setup.reference, Data())
-    check, compilations = bench.verifier.check, []
-
-    def watched(*arguments):
-        with numba.core.event.install_recorder("numba:compile") as recorder:
-            found = check(*arguments)
-        compilations.append(len(recorder.buffer))
-        return found
-
-    monkeypatch.setattr(bench.verifier, "check", watched)
-    outcome = bench.trial(build, 1e-6)
-    assert task.program.refused and outcome.status == "ok" and outcome.parts and compilations == [0]

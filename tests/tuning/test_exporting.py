@@ -5,12 +5,13 @@ import gzip
 import subprocess
 import sys
 import warnings
+from collections import Counter
 from pathlib import Path
 
 import numba
 import numpy as np
 import pytest
-from harness import assert_same, crowned, effects, function_from, plain
+from harness import RULES, assert_same, counted, crowned, effects, function_from, jitted, plain
 
 import toolkit as tk
 from toolkit import cli
@@ -34,12 +35,14 @@ GAIN = {gain}
 def shaped(x):
     return GAIN * sin(x)
 @tk.kernel{options}
+@numba.njit
 def {name}(x, shift=1.0):
     lowered = 0.0
     for i in range(len(x)):
         lowered += shaped(x[i]) + shift
     return lowered
 @tk.kernel
+@numba.njit
 def twice(x):
     return {name}(x, 0.0) + {name}(x, 2.0)
 """
@@ -47,7 +50,7 @@ X = np.linspace(0, 3, 500)
 
 
 def test_an_export_needs_no_looplab(tmp_path):
-    kernel, a = tk.kernel(function_from(PRODUCT, "product")), np.ones((100, 100), np.float32)
+    kernel, a = jitted(function_from(PRODUCT, "product")), np.ones((100, 100), np.float32)
     crowned(kernel, a, a, a.copy(), name="product")
     text = tk.load_run("product").export(tmp_path / "fast.py").read_text("utf-8")
     assert text.index(PRODUCT) < text.index("def runtime")
@@ -57,6 +60,22 @@ def test_an_export_needs_no_looplab(tmp_path):
         "import sys; sys.modules['toolkit'] = None; import numpy as np; from fast import product\n"
         "for n in (100, 37):\n    a = np.ones((n, n), 'f4'); product(a, a, out := a.copy()); assert (out == n).all()\n"
         "assert 'nest_' in product.inspect_llvm(product.signatures[0])"
+    )
+    subprocess.run([sys.executable, "-W", "error::RuntimeWarning", "-c", code], cwd=tmp_path, check=True)
+
+
+def test_an_export_of_a_plain_function_needs_no_looplab(tmp_path):
+    kernel, a = tk.kernel(function_from(PRODUCT, "product")), np.ones((100, 100), np.float32)
+    crowned(kernel, a, a, a.copy(), name="product")
+    text = tk.load_run("product").export(tmp_path / "fast.py").read_text("utf-8")
+    assert "tuned on" in ast.get_docstring(ast.parse(text)) and "toolkit" not in text
+    code = (
+        "import sys; sys.modules['toolkit'] = None; import numpy as np, fast\n"
+        "region, ran = fast.region_1, []\n"
+        "fast.region_1 = lambda scope: ran.append(region(scope)) or ran[-1]\n"
+        "for n in (100, 37):\n"
+        "    a = np.ones((n, n), 'f4'); fast.product(a, a, out := a.copy()); assert (out == n).all()\n"
+        "assert len(ran) == 2 and None not in ran"
     )
     subprocess.run([sys.executable, "-W", "error::RuntimeWarning", "-c", code], cwd=tmp_path, check=True)
 
@@ -86,12 +105,11 @@ def test_a_function_that_numpy_runs_is_exported_with_its_sizes(tmp_path):
     arrays = [np.random.default_rng(0).random(shape) for shape in ((50, 40), (6, 900))]
     for x in arrays:
         crowned(kernel, x)
-    module, used = from_file(tk.export_kernels(tmp_path / "by_numpy.py", kernel), "by_numpy"), []
-    for name in [name for name in vars(module) if name.startswith("site_")]:
-        site = getattr(module, name)
-        vars(module)[name] = lambda x, name=name, site=site: used.append(name) or site(x) or 1 / 0
+    module, used = from_file(tk.export_kernels(tmp_path / "by_numpy.py", kernel), "by_numpy"), Counter()
+    for name in [name for name in vars(module) if name.startswith("region_")]:
+        vars(module)[name] = counted(getattr(module, name), used, name)
     assert module.__doc__.startswith("kernel, tuned by Looplab.")
-    assert all((module.kernel(x=x) == (x * x).max(axis=0)).all() for x in arrays) and len(set(used)) == 2
+    assert all((module.kernel(x=x) == (x * x).max(axis=0)).all() for x in arrays) and list(used.values()) == [1, 1]
 
 
 def tripling():
@@ -175,7 +193,8 @@ def test_what_cannot_be_exported_is_named(tmp_path):
     assert not path.exists()
 
 
-def test_a_function_that_stays_as_written_is_exported_without_looplab(tmp_path):
-    kernel = tk.kernel(function_from("def kernel(x):\n    return x[0] + 1\n"))
+@pytest.mark.parametrize("rules", RULES)
+def test_a_function_that_stays_as_written_is_exported_without_looplab(tmp_path, rules):
+    kernel = RULES[rules](function_from("def kernel(x):\n    return x[0] + 1\n"))
     path = tk.tune(kernel.task(X), tk.Random(), trials=1, progress=False).export(tmp_path / "kept.py")
-    assert "toolkit" not in path.read_text("utf-8") and from_file(path, "kept").kernel(X) == 1
+    assert "toolkit" not in path.read_text("utf-8") and from_file(path, f"kept_{rules}").kernel(X) == 1

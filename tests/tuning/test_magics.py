@@ -42,13 +42,15 @@ def main():
     return [first(x) for _ in {1, 2, 3}]
 main()
 """
-assert run(cell) == (7.5, {"first": 3}) and run("first.present_source().name") == "first"
+assert run(cell) == (7.5, {"first": 3}) and run("first.cut.tree.name") == "first"
 assert run("%tune main()") == (20, {"first": 3})
 assert run("%tune (lambda holder: holder[0](x))([first])") == (20, {"first": 1})
 assert isinstance(run("%tune first(x) / None"), TypeError) and run("len(_calls.to_frame())") == 1
 assert "Put @tk.kernel" in str(run("%tune x + 1"))
 run("def reads(path): return open(path)")
-assert "numba cannot compile reads" in str(run("%tune reads(np.__file__)"))
+assert run("%tune reads(np.__file__).close()") == (20, {"reads": 1})
+run("strict = numba.njit(reads)")
+assert isinstance(run("%tune strict(np.__file__)"), __import__("numba").TypingError)
 '''
 
 

@@ -4,6 +4,7 @@ import collections
 import gc
 import importlib
 import json
+import math
 import os
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from harness import crowned, function_from
+from harness import assert_same, crowned, function_from, jitted, served
 
 import toolkit as tk
 from toolkit import cli
@@ -20,13 +21,16 @@ from toolkit.loops.target import AVX2, host
 from toolkit.store.files import locked
 from toolkit.tuning import shipping
 from toolkit.tuning.importing import imported
+from toolkit.tuning.kernel import KERNELS
 from toolkit.tuning.winners import LOADED
 
 SUMS = """
+import numba
 import toolkit as tk
 from .units import GAIN
 
 @tk.kernel
+@numba.njit
 def total(x):
     s = 0.0
     for i in range(len(x)):
@@ -34,6 +38,7 @@ def total(x):
     return s
 
 @tk.kernel
+@numba.njit
 def twice(x):
     return total(x) + total(x)
 """
@@ -43,22 +48,22 @@ X = np.arange(1000.0)
 def unload():
     for name in [name for name in sys.modules if name.startswith("shipped")]:
         del sys.modules[name]
-    shipping.KERNELS.clear()
+    KERNELS.clear()
     gc.collect()
 
 
 @pytest.fixture(autouse=True)
 def alone(tmp_path, monkeypatch):
     """No other test's kernels count as imported, and this test's files serve no other."""
-    others = dict(shipping.KERNELS)
+    others = dict(KERNELS)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    shipping.KERNELS.clear()
+    KERNELS.clear()
     yield
     unload()
     LOADED.clear()
-    shipping.KERNELS.update(others)
+    KERNELS.update(others)
 
 
 @pytest.fixture
@@ -99,7 +104,7 @@ def test_the_file_is_sorted_and_saved_again_without_a_change(file):
 def test_kernels_in_use_take_up_the_winners(file):
     assert sums().total(X) == 2 * X.sum() and not sums().total.status(X).tuned
     tk.load_winners(file)
-    assert repr(sums().total.status(X)) == "total runs the winner in winners.json, line 18."
+    assert repr(sums().total.status(X)) == "total runs the winner in winners.json, line 19."
 
 
 def test_another_cpu_needs_no_search_and_no_store_and_a_second_start_no_compiler(file):
@@ -122,8 +127,8 @@ def test_another_cpu_needs_no_search_and_no_store_and_a_second_start_no_compiler
     [
         ('      "threads"', '<<<<<<< HEAD\n      "threads"', "winners.json, line 10, has a merge marker"),
         ('"shapes": [[30]],', '"shapes": [[30]', "winners.json, line 8, is damaged"),
-        ("[[1000]]", "[[-1]]", 'line 18, is damaged: the winner\'s "shapes"'),
-        ('winners": 1', 'winners": 2', "version 2, and this Looplab reads 1"),
+        ("[[1000]]", "[[-1]]", 'line 19, is damaged: the winner\'s "shapes"'),
+        ('winners": 2', 'winners": 3', "version 3, and this Looplab reads 2"),
         ("looplab winners", "others", "not a file of winners"),
     ],
 )
@@ -143,12 +148,12 @@ def test_an_edit_ends_a_winner_with_a_message(file, early, capsys):
     assert cli.main(["check", "winners.json"]) == 0 and "2 of 2 winners fit" in capsys.readouterr().out
     unload()
     edit(file.parent / "shipped" / "units.py", "2.0", "3.00")
-    with pytest.warns(UserWarning, match=r"line (5|18): the winner of shipped.sums:total is not used.*edited"):
+    with pytest.warns(UserWarning, match=r"line (5|19): the winner of shipped.sums:total is not used.*edited"):
         if early:
             sums()
         tk.load_winners(file)
         assert sums().total(X[:30]) == 3 * X[:30].sum()
-    assert cli.main(["check"]) == 1 and "winners.json, line 18: shipped.sums:total" in capsys.readouterr().out
+    assert cli.main(["check"]) == 1 and "winners.json, line 19: shipped.sums:total" in capsys.readouterr().out
     crowned(sums().total, X)
     assert len(json.loads(tk.save_winners(file).read_text())["winners"]) == 1 and cli.main(["check"]) == 0
 
@@ -251,23 +256,46 @@ def test_writing_follows_a_link_and_keeps_the_mode(name, tmp_path):
 Grid = collections.namedtuple("Grid", "cells step")
 
 
-@pytest.mark.parametrize(
-    ("text", "arguments"),
-    [
-        (
-            "def kernel(g, z):\n    for i in range(len(g.cells)):\n        g.cells[i] *= g.step * z.real\n",
-            (Grid(X + 0, 1.0), 1j),
-        ),
-        ("def kernel(x, c):\n    return (x * c).max(axis=0)\n", (np.ones((50, 40), "f4"), np.float64(2))),
-    ],
-)
-def test_code_is_generated_for_the_arguments_that_were_tuned(text, arguments, tmp_path, monkeypatch):
-    kernel = tk.kernel(function_from(text))
+def test_code_is_generated_for_the_arguments_that_were_tuned(tmp_path, monkeypatch):
+    text = "def kernel(g, z):\n    for i in range(len(g.cells)):\n        g.cells[i] *= g.step * z.real\n"
+    kernel, arguments = jitted(function_from(text)), (Grid(X + 0, 1.0), 1j)
     module = crowned(kernel, *arguments)
     monkeypatch.setenv("LOOPLAB_HOME", str(tmp_path / "empty"))
     tk.load_winners(tk.save_winners("winners.json"))
-    fresh, types = tk.kernel(kernel.py_func), kernel.types_of(arguments)
+    fresh, types = jitted(kernel.py_func), kernel.types_of(arguments)
     assert fresh.server.text(fresh.server.choice(types, None), types) == module
+
+
+PLAIN = """import numpy as np
+import toolkit as tk
+
+@tk.kernel
+def peaks(x, c, label):
+    tops = np.sqrt(x * x + c).max(axis=0)
+    order = np.argsort(tops)
+    return tops[order]
+"""
+
+
+def test_a_plain_functions_winner_is_shipped_and_ends_only_with_an_edit_of_its_region(tmp_path, monkeypatch):
+    def peaks(text):
+        unload()
+        (tmp_path / "shipped_plain.py").write_text(text)
+        return imported("shipped_plain").peaks
+
+    arguments = np.random.default_rng(0).random((500, 400), "f4"), np.float64(2), "secret"
+    crowned(peaks(PLAIN), *arguments)
+    assert "secret" not in (file := tk.save_winners("winners.json")).read_text()
+    monkeypatch.setenv("LOOPLAB_HOME", str(tmp_path / "empty"))
+    monkeypatch.setattr("toolkit.tuning.hosting.GAIN", math.inf)  # whatever this machine's timings are
+    assert tk.load_winners(file) == 1 and cli.main(["check"]) == 0
+    for text in (PLAIN, PLAIN.replace("argsort(tops)", "argsort(tops, kind='stable')")):
+        kernel = peaks(text)
+        assert_same([kernel(*arguments)], [kernel.py_func(*arguments)])
+        assert served(kernel) == {"winners.json, line 5"} and kernel.status(*arguments).tuned
+    with pytest.warns(UserWarning, match="is not used.*edited"):
+        assert not peaks(PLAIN.replace("+ c", "+ 2 * c")).status(*arguments).tuned
+    assert cli.main(["check"]) == 1
 
 
 def test_the_command_tunes_a_function_of_a_package(file):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numba
 import numpy as np
 import pytest
-from harness import function_from
+from harness import function_from, jitted
 
 import toolkit as tk
 from toolkit.tuning import inner_calls, sharing
@@ -18,6 +18,7 @@ PROGRAM = """
 import toolkit as tk
 
 @tk.kernel
+@numba.njit
 def total(x, gain=1.0):
     s = 0.0
     for i in range(len(x)):
@@ -29,10 +30,12 @@ def between(x):
     return total(x[:300], gain=np.float32(2))
 
 @tk.kernel
+@numba.njit
 def middle(x):
     return total(x) + between(x)
 
 @tk.kernel
+@numba.njit
 def driver(x, steps):
     print("step", np.random.random())
     s = 0.0
@@ -43,6 +46,7 @@ def driver(x, steps):
 
 
 @tk.kernel
+@numba.njit
 def double(x):
     for i in range(len(x)):
         x[i] *= 2
@@ -63,7 +67,7 @@ def test_calls_are_counted_by_shape_and_copied_before_they_change():
 
 
 def test_compiling_is_not_counted():
-    kernel, began = tk.kernel(double.py_func), time.perf_counter()
+    kernel, began = jitted(double.py_func), time.perf_counter()
     with tk.watch() as calls:
         kernel(np.ones(3)), kernel(np.ones(3))
     (tally,) = calls.tallies.rows()
@@ -136,9 +140,31 @@ def test_kernels_are_reached_through_kernels_and_tuned(capsys, tmp_path):
     assert "should now take about" in repr(gains) and "<table" in gains._repr_html_()
 
 
+def test_plain_kernels_are_watched_and_tuned_with_no_second_call(capsys, tmp_path):
+    text = PROGRAM.replace("@numba.njit\n", "")
+    (file := tmp_path / "plain_kernels.py").write_text(f"import numpy as np\n{text}")
+    scope, x = vars(from_file(file, file.stem)), np.ones(50_000)
+    with tk.watch() as calls:
+        assert scope["driver"](x, 5) == scope["driver"](x, 5) == 5 * 50_600
+    rows = {(row.kernel, row.types): (row.calls, row.called_from) for row in calls.to_frame().itertuples()}
+    assert rows == {
+        ("driver", "float64[::1], int64"): (2, "Python"),
+        ("middle", "float64[::1]"): (10, "driver"),
+        ("total", "float64[::1], float64"): (10, "middle"),
+        ("total", "float64[::1], float32"): (10, "middle"),
+    }
+    for group in calls.tallies.groups.values():  # whatever this machine's timings were
+        group.tallies[0].own = float(group.types[-1] == "float64")
+    gains = calls.tune(seconds=3, progress=False, seed=0)
+    assert [run.task_name for run in gains.runs] == ["total"] and scope["total"].status(x).tuned
+    assert capsys.readouterr().out.count("step") == 2
+    assert scope["driver"](x, 5) == 5 * 50_600
+
+
 def test_a_long_call_is_followed_in_part(monkeypatch):
     scope = function_from(
-        f"{PROGRAM}\n@tk.kernel\ndef long(x):\n    for _ in range(10**6):\n        x[0] += total(x)", "long"
+        f"{PROGRAM}\n@tk.kernel\n@numba.njit\ndef long(x):\n    for _ in range(10**6):\n        x[0] += total(x)",
+        "long",
     )
     monkeypatch.setattr(inner_calls, "LONGEST", 0.05)
     with tk.watch() as calls:

@@ -11,7 +11,6 @@ from typing import Any
 
 from toolkit.loops.loading import digest, load_function
 from toolkit.loops.runtime.linking import type_names
-from toolkit.loops.writing.module import as_written
 from toolkit.measuring.arguments import Arguments, Snapshot
 from toolkit.measuring.timing import Stopwatch
 from toolkit.measuring.verify import Data, Verifier, numba_seeder
@@ -28,6 +27,8 @@ def fault_of(kernel: Any, winner: Winner, function: Any, types: Sequence[Any], v
     calls_python = any(isinstance(node, ast.With) for tree in source.trees for node in ast.walk(tree))  # with effects
     if winner.result.get("origin") == origin(source) or calls_python or recall(key):
         return ""
+    from toolkit.loops.writing.module import as_written  # only now, so that a second start needs no compiler
+
     written = load_function(as_written(source, kernel.knobs, source.options), source.name)
 
     def compare() -> str:
