@@ -14,7 +14,7 @@ from toolkit.experiments.recipes import LANES
 from toolkit.experiments.recorder import Everything, recorded_task
 from toolkit.experiments.sheets import Sheet
 from toolkit.measuring.batches import in_batches
-from toolkit.measuring.live import KernelTask
+from toolkit.measuring.live import LiveTask
 from toolkit.measuring.process import Failure
 from toolkit.store.datasets import SUFFIX, folder, write_json
 
@@ -36,7 +36,7 @@ SPACES: dict[str, tuple[dict[str, int], list[dict[str, Any]]]] = {
 }
 
 
-def restricted(task: KernelTask, template: str) -> KernelTask:
+def restricted(task: LiveTask, template: str) -> LiveTask:
     varied = {f"nest{n}_{k}": values for n, own in enumerate(SPACES[template][1], 1) for k, values in own.items()}
     return task.restrict(**task.space.default | varied)
 

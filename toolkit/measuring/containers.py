@@ -11,7 +11,7 @@ import cloudpickle
 import numpy as np
 
 
-def numba_typed(name: str) -> tuple[type, ...]:
+def numba_typed(name: str) -> Any:
     """numba's class of this name, if that is loaded. A worker that measures regions never imports numba."""
     return (getattr(sys.modules["numba"].typed, name),) if "numba" in sys.modules else ()
 

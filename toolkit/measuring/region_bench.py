@@ -25,7 +25,7 @@ class RegionBench:
 
     def __init__(self, setup: Setup) -> None:
         self.setup, self.made = setup, dict[str, bytes]()
-        self.checkers = [Checker(example, self.keeping) for example in setup.examples]
+        self.checkers = [Checker(example, self.keeping) for example in setup.examples or ()]
         self.random = False  # whether the statements are known to end on random data
         self.measured: dict[tuple[int, str], tuple[float, list[float]]] = {}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -17,6 +18,7 @@ from toolkit.loops.program import Forms
 from toolkit.loops.reading.definitions import without_docstrings
 from toolkit.loops.rewrites.passes import FORMS
 from toolkit.loops.schedules.plans import Schedule
+from toolkit.loops.writing.hosted_function import HostedFunction
 from toolkit.loops.writing.regions import region_code
 from toolkit.measuring.arguments import Arguments, Snapshot
 from toolkit.measuring.finals import MARGIN, NO_GAIN, Verdict, finalists
@@ -160,15 +162,22 @@ class RegionTask(LiveTask):
         at_least = any(theirs < 0 for _, theirs in duels)
         return Verdict(config, seconds, self.finished_module(config, wins), written, at_least, wins=wins)
 
+    def module(self, config: Mapping[str, Any], wins: Sequence[bool] | None = None) -> HostedFunction:
+        """The function with the code of its regions, or of those that win."""
+        found = zip(self.program.regions, self.codes(config), self.codes(config, True), strict=True)
+        chosen = [(region, codes) for n, (region, *codes) in enumerate(found) if not wins or wins[n]]
+        return HostedFunction(self.program.cut, chosen, self.kernel.settings(config))
+
     def written_module(self) -> str | None:
-        return self.kernel.module([], self.program.types, {})
+        with contextlib.suppress(LooplabError):
+            return HostedFunction(self.program.cut, [], self.kernel.settings({})).standalone(self.program.types)
+        return None
 
     def finished_module(self, config: Mapping[str, Any], wins: Sequence[bool] | None = None) -> str | None:
-        found = zip(self.program.regions, self.codes(config), self.codes(config, True), strict=True)
-        chosen = [
-            (region, list(dict.fromkeys(codes))) for n, (region, *codes) in enumerate(found) if not wins or wins[n]
-        ]
-        return self.kernel.module(chosen, self.program.types, self.completed(config))
+        """None if the function uses a value that cannot be written out."""
+        with contextlib.suppress(LooplabError):
+            return self.module(config, wins).standalone(self.program.types)
+        return None
 
     def winner_fields(self, verdict: Verdict) -> dict[str, Any]:
         """Each region's code is vouched for only if it has been timed against its statements."""

@@ -96,10 +96,10 @@ def flattened(value: Any) -> list[np.ndarray]:
     """Every number and array in a value, however it is nested."""
     if isinstance(value, np.ndarray | np.generic | bool | int | float | complex | str):
         return by_field(np.asarray(value))
-    if isinstance(value, (list, set, *numba_typed("List"))):
+    if issubclass(type(value), (list, set, *numba_typed("List"))):
         items = sorted(value) if isinstance(value, set) else list(value)
         return [np.array(items)] if items and all(map(np.isscalar, items)) else flattened(tuple(items))
-    if isinstance(value, (dict, *numba_typed("Dict"))):
+    if issubclass(type(value), (dict, *numba_typed("Dict"))):
         return flattened((list(value.keys()), list(value.values())))
     if isinstance(value, np.random.Generator):
         return flattened(repr(value.bit_generator.state))

@@ -57,6 +57,8 @@ def text_of(kernel: NumbaKernel, choice: Choice, names: tuple[str, ...] | None) 
 
 def hosted_text(kernel: PythonKernel, winner: Winner) -> str:
     """A plain function under a winner. Its regions are found again from stand-ins for the arguments, if possible."""
+    from toolkit.loops.writing.hosted_function import HostedFunction
+
     types, regions = types_named(winner.types), []
     if types is not None:
         held = kernel.held_to(winner)
@@ -66,15 +68,15 @@ def hosted_text(kernel: PythonKernel, winner: Winner) -> str:
             codes = [
                 next(held.host.candidates(own.region, own.inputs, own.winner, general)) for general in (False, True)
             ]
-            regions.append((own.region, list(dict.fromkeys(codes))))
+            regions.append((own.region, codes))
     wanted = sum(not region["as_written"] for region in winner.result.get("regions", ()))
     if len(regions) < wanted and winner.result.get("origin") == kernel.origin() and can_be_joined(winner.text()):
         return winner.text()
-    if (text := kernel.module(regions, winner.types, winner.config)) is None:
-        name = kernel.py_func.__name__
-        raise LooplabError(
-            f"{name} uses a global that cannot be written out. Pass it as an argument, or ship a file of winners."
-        )
+    try:
+        text = HostedFunction(kernel.cut, regions, kernel.settings(winner.config)).standalone(winner.types)
+    except LooplabError:
+        advice = "Pass it as an argument, or ship a file of winners."
+        raise LooplabError(f"{kernel.py_func.__name__} uses a global that cannot be written out. {advice}") from None
     return text
 
 

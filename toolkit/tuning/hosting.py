@@ -75,13 +75,8 @@ class Host:
         """Add a version to a gate, if one is worth adding. `known` are those whose types fit, and that declined."""
         from toolkit.loops.hosting.regions import NoRegion
 
-        inputs = known[0].region.fetch(scope, gate.outer) if known else ()
-        same_sizes = [version for version in known if version.region.has_sizes(inputs)]
-        if (
-            known
-            and not hot
-            and (same_sizes or any(version.fetch(scope, gate.outer) for version in known if version.general))
-        ):
+        declined = any(v.region.has_sizes(v.region.fetch(scope, gate.outer)) for v in known)
+        if not hot and (declined or any(v.fetch(scope, gate.outer) for v in known if v.general)):
             gate.skipped = known[0].stop
             return None
         if known and not hot and not any(version.code or version.winner for version in known):

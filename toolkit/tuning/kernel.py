@@ -77,6 +77,9 @@ class Kernel(ABC):
         self._token = uuid.uuid4().hex
         KERNELS[self._token] = self
 
+    @abstractmethod
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any: ...
+
     def _own_knobs(self, knobs: Mapping[str, tuple[Any, ...]]) -> dict[str, tuple[Any, ...]]:
         """Each knob's values, with the parameter's default first: that is the function as written."""
         signature, ordered = inspect.signature(self.py_func, follow_wrapped=False), {}

@@ -30,7 +30,7 @@ from toolkit.tuning.status import Status, unable
 from toolkit.tuning.winners import HOSTED_FORMAT, Winner, described, known_winners
 
 if TYPE_CHECKING:  # the compiler is imported where it is used, so that a cold function starts without it
-    from toolkit.loops.hosting.regions import Options, Region
+    from toolkit.loops.hosting.regions import Options
     from toolkit.measuring.recording import Recording
     from toolkit.measuring.region_task import RegionTask
     from toolkit.tuning.rehearsal import Reached
@@ -89,7 +89,11 @@ class PythonKernel(Kernel):
             return function
         runs = [run for run in self.host.winners.runs if not run.result.get("kept")] if gated else []
         best = min(runs, key=lambda run: run.result["call_seconds"]).config if runs else {}
-        return functools.partial(function, **{name: best.get(name, values[0]) for name, values in self.knobs.items()})
+        return functools.partial(function, **self.settings(best))
+
+    def settings(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        """The value of each of the user's own knobs."""
+        return {name: config.get(name, values[0]) for name, values in self.knobs.items()}
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if keywords:
@@ -120,7 +124,7 @@ class PythonKernel(Kernel):
 
     def record(self, recording: Recording, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         """Make one call, and note its regions."""
-        return recording.call(arguments, {**keywords, **{name: values[0] for name, values in self.knobs.items()}})
+        return recording.call(arguments, {**keywords, **self.settings({})})
 
     def task(self, /, *arguments: Any, **keywords: Any) -> RegionTask:
         """A task for these arguments. The function runs once, on copies of them, and is never run by a search."""
@@ -212,17 +216,6 @@ class PythonKernel(Kernel):
         if isinstance(self._definition, NoSource):
             return Status(False, f"{name} runs as written, because it cannot be tuned. {self._definition}")
         return unable(name) or hosted_status(self, self.bound(arguments, keywords))
-
-    def module(
-        self, regions: Sequence[tuple[Region, Sequence[str]]], types: Sequence[str], config: Mapping[str, Any]
-    ) -> str | None:
-        """The function with these regions as a module of its own; None if it uses a value that cannot be written."""
-        from toolkit.loops.writing.hosted_function import HostedFunction
-
-        with contextlib.suppress(LooplabError):
-            settings = {name: config.get(name, values[0]) for name, values in self.knobs.items()}
-            return HostedFunction(self.cut, regions, settings).text(types)
-        return None
 
     # Callers under njit
 

@@ -64,9 +64,8 @@ def save_winners(path: str | os.PathLike[str]) -> Path:
     path, entries = as_path(path), []
     for kernel in imported_kernels():
         for winner in own_winners(kernel):
-            meaning = (kernel.under_numba if kernel.hosted and "meaning" not in winner.result else kernel).meaning(
-                winner.types
-            )  # type: ignore[attr-defined]
+            tuned = kernel if "meaning" in winner.result else getattr(kernel, "under_numba", kernel)
+            meaning = tuned.meaning(winner.types)
             entries.append((winners_file.entry_of(kernel.address, winner, meaning, kernel.definition), winner))
     loaded, tuned = ([e for e, winner in entries if bool(winner.kernel) == filed] for filed in (True, False))
     with locked(path):

@@ -150,12 +150,25 @@ class Closing:
             advice = "; make it an array" if isinstance(outside.value, list) else ""
             raise Unsupported(f"{outside.name} is {described(outside.value)}, which compiled code cannot take{advice}")
         self.fetcher.same_kind(outside)
+        if outside not in self.inputs and (twin := self.twin_of(outside)):
+            self.fetcher.same_object(outside, twin)
+            return self.inputs[twin]
         if outside not in self.inputs:
-            is_local = outside.fetch and outside.fetch.source == f"scope[{outside.name!r}]"
-            self.inputs[outside] = name or (
-                self.own_name(outside.name) if is_local else self.names.numbered(outside.name)
-            )
+            fresh = self.own_name if is_local(outside) else self.names.numbered
+            self.inputs[outside] = name or fresh(outside.name)
         return self.inputs[outside]
+
+    def twin_of(self, outside: Outside) -> Outside | None:
+        """An input that is the same array, reached another way, as `self.u` is in a method that the function calls.
+
+        Two variables stay two inputs, so that `f(x, x)` and `f(x, y)` have the same winner.
+        """
+        rebound = {name for statement in self.block.statements for name in bound_names(statement)}
+        for other in self.inputs if isinstance(outside.value, np.ndarray) else ():
+            variables = [own.name for own in (outside, other) if is_local(own)]
+            if other.value is outside.value and len(variables) < 2 and rebound.isdisjoint(variables):
+                return other
+        return None
 
     def constant(self, value: Any, name: str) -> ast.Name:
         known = next((own for own, held in self.constants.items() if held is value), None)
@@ -263,7 +276,8 @@ class Closing:
                 self.fetcher.same_type(a)
             return (a is not None and a.value is None) == isinstance(op, ast.Is)
         if a and b and isinstance(op, ast.Eq | ast.NotEq) and {type(a.value), type(b.value)} <= {str, type(None)}:
-            self.fetcher.same(a), self.fetcher.same(b)
+            self.fetcher.same(a)
+            self.fetcher.same(b)
             return (a.value == b.value) == isinstance(op, ast.Eq)
         return None
 
@@ -376,7 +390,7 @@ class Closing:
                 return self.statement(ast.copy_location(ast.Assign([target], value), node))
             case ast.AugAssign(target, op, value):
                 value = self.expression(value)
-                new = ast.AugAssign(self.updated(target), op, value)
+                new = ast.AugAssign(self.updated(target), op, value)  # type: ignore[arg-type]
             case ast.Expr(ast.Call() as call):
                 new = ast.Expr(self.expression(call))
             case ast.If(test, body, orelse):
@@ -428,6 +442,10 @@ def has_parts(value: Any) -> bool:
 
 def is_helper(value: Any) -> bool:
     return isinstance(value, types.FunctionType) and is_users(value.__module__ or "") and value is not numba.prange
+
+
+def is_local(outside: Outside) -> bool:
+    return bool(outside.fetch and outside.fetch.source == f"scope[{outside.name!r}]")
 
 
 def is_constant(outside: Outside) -> bool:

@@ -91,7 +91,8 @@ class Cut:
         self.shared = {*code.co_cellvars, *(name for names in declared for name in names)}  # other code may see them
         # Such tools as pandas' `query` look up the names in a string among their caller's variables.
         body = tree.body[ast.get_docstring(tree) is not None :]
-        texts = [node.value for s in body for node in ast.walk(s) if isinstance(getattr(node, "value", None), str)]
+        values = [node.value for statement in body for node in ast.walk(statement) if isinstance(node, ast.Constant)]
+        texts = [value for value in values if isinstance(value, str)]
         self.liveness = Liveness(tree, self.shared | (self.local & set(re.findall(r"\w+", " ".join(texts)))))
         self.separator = Separator(function.__globals__, {*self.local, *code.co_freevars}, self.local - self.shared)
         self.blocks: list[Block] = []
@@ -139,7 +140,9 @@ class Cut:
         for node in nodes:
             after = self.liveness.after[node]
             if is_simple(node):
-                plain = ast.Assign([node.target], node.value) if isinstance(node, ast.AnnAssign) else node
+                plain = (
+                    ast.Assign([node.target], node.value) if isinstance(node, ast.AnnAssign) and node.value else node
+                )
                 run.append((node, ast.copy_location(plain, node), after))
                 continue
             new = copy.copy(node)
@@ -160,7 +163,7 @@ class Cut:
 
     def compound(self, node: Any, around: tuple[Block, ...], in_try: bool) -> ast.stmt:
         """A statement with gates in the blocks inside it."""
-        if isinstance(node, SCOPES):
+        if type(node) in SCOPES:
             return node
         for field in ("handlers", "cases"):
             if hasattr(node, field):
@@ -219,7 +222,7 @@ def filled(template: str, block: Block, at: ast.stmt, place: int = 0, **parts: l
 
     class Filling(ast.NodeTransformer):
         def visit_Name(self, node: ast.Name) -> ast.expr:
-            constants = {"GATE": f"{GATE}{block.number}", "PLACE": place}
+            constants: dict[str, Any] = {"GATE": f"{GATE}{block.number}", "PLACE": place}
             return ast.copy_location(ast.Constant(constants[node.id]), node) if node.id in constants else node
 
         def visit_Expr(self, node: ast.Expr) -> Any:

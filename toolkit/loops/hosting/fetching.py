@@ -96,7 +96,7 @@ class Fetcher:
 
     def outer(self, name: str, helper: Outside | None) -> Outside:
         """A global of the function or of a helper, a variable of the helper's closure, or a built-in."""
-        function = helper.value if helper else self.function
+        function: Any = helper.value if helper else self.function
         if helper and name in (free := function.__code__.co_freevars):
             cell, source = function.__closure__[free.index(name)], f"__closure__[{free.index(name)}].cell_contents"
             if cell == types.CellType():
@@ -132,7 +132,8 @@ class Fetcher:
             found = value[key.value]
         except (LookupError, TypeError):
             raise Unsupported(f"{owner.name} has no item {key.value!r}") from None
-        self.same_type(owner), self.same_type(key)
+        self.same_type(owner)
+        self.same_type(key)
         name = key.value if isinstance(key.value, str) and key.value.isidentifier() else owner.name
         return self.fetched(f"{variable_of(owner)}[{variable_of(key)}]", found, name, owner)
 
@@ -165,6 +166,10 @@ class Fetcher:
                 self.same(self.part(outside, f".{part}", getattr(value, part), part))
         else:
             self.require(outside, "{0} == {1}" if isinstance(value, int | str | np.dtype) else "{0} is {1}", value)
+
+    def same_object(self, one: Outside, other: Outside) -> None:
+        earlier, later = sorted((one, other), key=list(self.known.values()).index)
+        self.require(later, f"{{0}} is {variable_of(earlier)}")
 
     def same_code(self, helper: Outside) -> None:
         self.require(helper, "{0}.__code__ == {1}", helper.value.__code__)

@@ -291,9 +291,9 @@ def visited(closed: Closed, inputs: Sequence[Any]) -> dict[int, Visits]:
         }
         visits[key_of(node)] = Visits([entry], calls, frozenset(bound_names(closed.tree) if calls > 1 else ()))
 
-    if isinstance(nodes[0], ast.For):
-        visit(nodes[0])
-        nodes, calls = nodes[0].body, steps_of(nodes[0], scope)
+    if isinstance(loop := nodes[0], ast.For):
+        visit(loop)
+        nodes, calls = loop.body, steps_of(loop, scope)
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             for node in [*closed.helpers.values(), *nodes]:

@@ -272,7 +272,7 @@ def polynomial(on: Builder, expr: Expr) -> dict[tuple[Affine, ...], Affine] | No
         terms = polynomial(on, inner) if on.is_invariant(size) and isinstance(size, Affine) else None
         if terms and isinstance(size, Affine) and size.terms:
             return {tuple(sorted((*stride, size), key=str)): index for stride, index in terms.items()}
-        return terms and {stride: index * size.offset for stride, index in terms.items()}  # type: ignore[union-attr]
+        return terms and {stride: index * size.offset for stride, index in terms.items()}
     a, b = (polynomial(on, part) for part in expr.operands)
     if a is None or b is None:
         return None

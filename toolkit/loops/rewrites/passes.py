@@ -164,7 +164,7 @@ class Lowering:
         if any(s.bound_names & assigned(body).keys() for s in body if isinstance(s, Loop)):
             raise Refusal(site.line, "the length of a loop depends on the data")
         done = 0
-        for kind, group in itertools.groupby(body, lambda s: id(s) if isinstance(s, Loop | Local) else 0):
+        for _, group in itertools.groupby(body, lambda s: id(s) if isinstance(s, Loop | Local) else 0):
             statements = tuple(group)
             done += len(statements)
             later = exposed((*body[done:], *(Assign("", Var("", name), 0) for name in live)))
@@ -175,11 +175,8 @@ class Lowering:
             results = tuple(name for name in assigned(statements) if name in later)
             plain, skew = Nest((), statements, None, results, flags, first.line, scheduled=False), None
             try:
-                nests = (
-                    nests_of(lettered(first, self.own_loops, site.inputs), later, flags, self.names)
-                    if kind
-                    else [plain]
-                )  # type: ignore[arg-type]
+                own = lettered(first, self.own_loops, site.inputs) if isinstance(first, Loop) else None
+                nests = nests_of(own, later, flags, self.names) if own else [plain]
             except Refusal:
                 assert isinstance(first, Loop)
                 inner = perfect(first)[-1]

@@ -23,6 +23,7 @@ from toolkit.loops.runtime.values import BIT, BYTE, INT, KINDS, LONG, Ramp, Tile
 
 SYMBOLS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**"}
 SYMBOLS |= {ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.LShift: "<<", ast.RShift: ">>"}
+NO_END = 2**62  # where a `while` loop stops
 COMPARISONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
 
 
@@ -54,7 +55,9 @@ def may_hold(start: Any, stop: Any, count: int) -> bool:
 
 
 class Lowering(Combining):
-    def __init__(self, module: Any, symbol: str, tree: Any, flags: Sequence[str]) -> None:
+    def __init__(self, module: Any, symbol: str, tree: Any, flags: Sequence[str], polls: str = "") -> None:
+        """`polls` names a function that a `while` loop calls now and then. If that gives true, the nest gives up."""
+        self.polls = polls
         function = ir.Function(module, signature_of(tree), symbol)
         function.attributes.add("noinline")  # the code that was timed is the code that runs
         entry, start = function.append_basic_block("entry"), function.append_basic_block("start")
@@ -179,8 +182,16 @@ class Lowering(Combining):
             carried = [name for name in assigned_in(node.body) if name in self.names]
             slots = {name: self.slots(self.names[name]) for name in carried}
             with self.counting(start, stop, more[0] if more else 1, options.get("by", kind != "steps")) as index:
+                if self.polls and any(getattr(part, "value", 0) == NO_END for part in ast.walk(node.iter)):
+                    self.poll(index)
                 self.run_body(node, Ramp([index]), slots)
             self.names |= {name: self.recall(slot) for name, slot in slots.items()}
+
+    def poll(self, step: Any) -> None:
+        builder, mask = self.builder, LONG(2**20 - 1)
+        is_time = builder.icmp_unsigned("==", builder.and_(step, mask), mask)
+        with builder.if_then(is_time, likely=False), builder.if_then(self.call(self.polls, BIT), likely=False):
+            self.leave(False)
 
     def run_rows(self, node: ast.For, start: Any, stop: Any, count: int, rest: int | None) -> None:
         """Whole tiles, then one of `rest` rows where that number is known, or else one row at a time."""

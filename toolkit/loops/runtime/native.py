@@ -20,7 +20,7 @@ import numpy as np
 from llvmlite import binding, ir
 
 from toolkit.loops.runtime.lowering import Lowering, parameters_of, results_of
-from toolkit.loops.runtime.values import BYTE, INT, KINDS, LONG, size_of
+from toolkit.loops.runtime.values import BIT, BYTE, INT, KINDS, LONG, size_of
 
 OBJECT, DOUBLE = BYTE.as_pointer(), KINDS["float64"]
 DATA, NDIM, SHAPE, STRIDES = (object.__basicsize__ + 8 * place for place in range(4))  # where an array keeps them
@@ -28,7 +28,8 @@ FASTCALL = 0x80  # Python's way to call a C function with an array of arguments
 API = {
     "PyLong_AsUnsignedLongLongMask": (LONG, OBJECT), "PyFloat_AsDouble": (DOUBLE, OBJECT),
     "PyObject_IsTrue": (INT, OBJECT), "PyEval_SaveThread": (OBJECT,), "PyEval_RestoreThread": (ir.VoidType(), OBJECT),
-    "PyErr_SetNone": (ir.VoidType(), OBJECT), "Py_BuildValue": (OBJECT, OBJECT),
+    "PyErr_SetNone": (ir.VoidType(), OBJECT), "Py_BuildValue": (OBJECT, OBJECT), "PyErr_Occurred": (OBJECT,),
+    "PyGILState_Ensure": (INT,), "PyGILState_Release": (ir.VoidType(), INT), "PyErr_CheckSignals": (INT,),
 }  # fmt: skip
 BUILT_INS: dict[str, Any] = {}  # by symbol; machine code is never freed
 LINKING = threading.RLock()
@@ -78,13 +79,18 @@ def write_entry(module: Any, symbol: str, tree: Any, flags: Sequence[str]) -> No
 
     Its `self` is the exception to raise if the nest does not succeed.
     """
-    Lowering(module, f"{symbol}_nest", tree, flags)
-    nest = module.globals[f"{symbol}_nest"]
-    nest.linkage = "internal"
     api = {
         name: ir.Function(module, ir.FunctionType(result, taken, var_arg=name == "Py_BuildValue"), name)
         for name, (result, *taken) in API.items()
     }
+    poll = ir.Function(module, ir.FunctionType(BIT, []), "interrupted")  # whether Ctrl-C or another signal has raised
+    builder = ir.IRBuilder(poll.append_basic_block())
+    state, raised = builder.call(api["PyGILState_Ensure"], []), builder.call(api["PyErr_CheckSignals"], [])
+    builder.call(api["PyGILState_Release"], [state])
+    builder.ret(builder.icmp_signed("!=", raised, INT(0)))
+    Lowering(module, f"{symbol}_nest", tree, flags, poll.name)
+    nest = module.globals[f"{symbol}_nest"]
+    nest.linkage = poll.linkage = "internal"
     entry = ir.Function(module, ir.FunctionType(OBJECT, [OBJECT, OBJECT.as_pointer(), LONG]), symbol)
     builder, (exception, given, _), arguments = ir.IRBuilder(entry.append_basic_block()), entry.args, []
 
@@ -116,7 +122,8 @@ def write_entry(module: Any, symbol: str, tree: Any, flags: Sequence[str]) -> No
     if loops:
         builder.call(api["PyEval_RestoreThread"], [thread])
     with builder.if_then(builder.not_(succeeded), likely=False):
-        builder.call(api["PyErr_SetNone"], [exception])
+        with builder.if_then(builder.icmp_unsigned("==", builder.call(api["PyErr_Occurred"], []), OBJECT(None))):
+            builder.call(api["PyErr_SetNone"], [exception])
         builder.ret(OBJECT(None))
     ways = {"f": ("d", builder.fpext, DOUBLE), "i": ("L", builder.sext, LONG)}
     packed = [ways.get(kind[0], ("K", builder.zext, LONG)) for kind in kinds]
@@ -206,8 +213,8 @@ def python_type(value: Any) -> Any:
 
 
 # NumPy keeps the settings of `np.errstate` in a context variable, which is far quicker to read than `np.geterr()`.
-error_settings = getattr(getattr(np._core.umath, "_extobj_contextvar", None), "get", object)
-QUIET = [None]  # the last settings that were found to raise nothing
+error_settings = getattr(getattr(sys.modules["numpy._core.umath"], "_extobj_contextvar", None), "get", object)
+QUIET: list[Any] = [None]  # the last settings that were found to raise nothing
 
 
 def errors_matter() -> bool:
@@ -231,7 +238,7 @@ def hosting(fetch: Any, makers: Sequence[Any], outputs: Mapping[str, str]) -> Ca
     made = functools.cache(lambda maker: maker(**VOCABULARY))
 
     def region(scope: Any) -> Any:
-        inputs = None if errors_matter() else fetch(scope, None)
+        inputs: Any = None if errors_matter() else fetch(scope, None)
         for maker in makers if inputs is not None else ():
             if (results := made(maker)(*inputs)) is not None:
                 return {outputs[name]: value for name, value in results.items()}

@@ -7,7 +7,7 @@ import copy
 import inspect
 import types
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -39,13 +39,18 @@ class HostedFunction:
         self.calls: dict[tuple[Block, int], list[tuple[Region, str]]] = {}
         for region, codes in regions:
             try:
-                name = self.define(region, codes)
+                name = self.define(region, list(dict.fromkeys(codes)))
             except Unexportable:
                 continue
             self.calls.setdefault((region.block, region.start), []).append((region, name))
         self.settings = settings
 
-    def text(self, type_names: Sequence[str]) -> str:
+    def standalone(self, type_names: Sequence[str]) -> str:
+        """The module, with the runtime that it needs."""
+        return standalone(self.cut.tree.name, type_names, self.words, self.assembled("final"))
+
+    def assembled(self, mode: Literal["final"]) -> str:
+        """The regions and the function. Workers never get the function, so it has only its finished form."""
         cut, captor, tree = self.cut, self.captor, copy.copy(self.cut.tree)
         tree.body = self.body(tree.body)
         tree = captor.closed(cut.function, ast.fix_missing_locations(tree), outside_values(cut.function))
@@ -55,7 +60,7 @@ class HostedFunction:
         tree.body = [s for s in tree.body if not isinstance(s, ast.Nonlocal)]
         tree.body[:0] = [ast.Global(list(free))] if (free := nonlocals(cut.tree)) else []
         text = "\n\n\n".join([captor.preamble, *self.definitions, ast.unparse(tree)]) + "\n"
-        return standalone(tree.name, type_names, self.words, embedded(text, captor.held, captor.numba))
+        return embedded(text, captor.held, captor.numba)
 
     def define(self, region: Region, codes: Sequence[str]) -> str:
         """Add the definitions of a region, and return the name of its function."""
@@ -99,7 +104,7 @@ class HostedFunction:
         if value is type(None):
             return "type(None)"
         if inspect.isclass(value) and issubclass(value, np.dtype):
-            return f"type({self.spelled(value())})"
+            return f"type({self.spelled(value())})"  # type: ignore[call-overload]
         return self.captor.literal(value)
 
     def body(self, nodes: Sequence[ast.stmt]) -> list[ast.stmt]:

@@ -32,7 +32,7 @@ class PythonSiteWriter(SiteWriter):
     ) -> None:
         words = {"lowered": "native", "numpy": "np", "part": names.fresh("part")}
         super().__init__(site, number, schedules, names, words, width)
-        self.specialises, self.definitions = bool(site.fixed) and not general, []
+        self.specialises, self.definitions = bool(site.fixed) and not general, list[str]()
 
     def function(self, name: str, parameters: Sequence[str], firsts: Sequence[str] = ()) -> str:
         site = self.site
@@ -180,7 +180,7 @@ def region_code(
         pieces.append(function)
         replace_site(body, site, f"{name}({', '.join(taken)})")
     if not general:
-        sizes = {f"{name}.shape": seen.shape for name, seen in region.entry.items() if isinstance(seen, Seen)}
+        sizes: dict[str, Any] = {f"{name}.shape": a.shape for name, a in region.entry.items() if isinstance(a, Seen)}
         sizes |= {name: value for name, value in region.entry.items() if type(value) is int}
         firsts.append(f"if [{', '.join(sizes)}] != {list(sizes.values())}: return None")
     return module_of(writers, [*pieces, closed.text([*ast.parse("\n".join(firsts)).body, *body])])

@@ -1,0 +1,279 @@
+"""A kernel of a plain function does what Python does, and its regions really run."""
+
+import _thread
+import copy
+import dataclasses
+import math
+import pickle
+import threading
+import time
+import warnings
+
+import numpy as np
+import pytest
+import scipy.sparse
+from harness import assert_same, crowned, function_from, served
+
+import toolkit as tk
+from toolkit.loops.runtime.internals import RunsAsWritten
+from toolkit.measuring import spilling
+from toolkit.measuring.arguments import Arguments, Snapshot
+from toolkit.measuring.verify import flattened
+from toolkit.tuning.hosting import Host
+
+rng = np.random.default_rng(0)
+GAIN, CALLS, NOISE = 2.0, np.zeros(3), np.random.default_rng(5)
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    """Every region is compiled, and no check at first use can hide a fault."""
+    monkeypatch.setenv("LOOPLAB_EAGER", "unchecked")
+
+
+def kernel_of(parameters, body, **options):
+    lines = "".join(f"    {line}\n" for line in body.splitlines())
+    return tk.kernel(function_from(f"def kernel({parameters}):\n{lines}"), **options)
+
+
+def outcome(function, arguments):
+    values = Arguments(Snapshot(arguments)).values
+    try:
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            result = function(*values)
+    except (ArithmeticError, IndexError, ValueError) as error:
+        result = type(error).__name__
+    return type(result), flattened((result, values))
+
+
+def assert_as_python(kernel, *calls):
+    """The first call must run a region."""
+    for arguments in calls:
+        (kind, got), (expected_kind, expected) = outcome(kernel, arguments), outcome(kernel.py_func, arguments)
+        assert kind is expected_kind
+        assert_same(got, expected, kernel.exact)
+        assert kernel.region_calls
+
+
+def locked(array):
+    array.flags.writeable = False
+    return array
+
+
+table, row, pixels = rng.random((20, 30)), rng.random(30), rng.integers(256, size=(20, 30), dtype=np.uint8)
+least = np.array([-7, 7, np.iinfo(np.int64).min, 5])
+PROGRAMS = {
+    "an operand overlaps its target": ("track", "track -= track[0]", [table]),
+    "a mask overlaps its target": ("a", "a[1:][a[:-1] > 0.5] = 0.0", [row]),
+    "a number keeps a narrow type": ("a", "return a + 200", [pixels], [pixels[0]], [table.astype("f4")]),
+    "a list of indices": ("a, p, q", "a *= 2\na[[p, q]] = a[[q, p]] + 1", [table, 2, 2], [table, 1, 3]),
+    "split indices": ("x, picks", "y = x + 1\nreturn y[0, :, picks] * 2", [table.reshape(2, 3, -1), least % 9]),
+    "integers named as counters": ("a, i, k", "return (a * i + a[k]).sum(axis=1) - k", [table, 3, 2]),
+    "negative remainders": ("a, b", "return a % b, a // b", [least, least[::-1]], [least, np.array([2, 0, -1, -3])]),
+    "a guard fails": ("a, b, c", "return a * c + b", *([table.astype("f4"), b, np.float32(2)] for b in (row, row[:1]))),
+    "a view of a temporary": ("a", "t = a * 2\nu = t[::-1]\nv = u\nt += 1\nreturn u, v is u", [row]),
+    "the conjugate of real numbers": ("a", "b = a.conj()\nb += 1\nreturn b is a", [row]),
+    "types that are not compiled": ("a", "return a * a + 1", [row], [row.astype("f2")], [row.astype(">f8")]),
+    "a read-only array": ("a", "a += 1", [row], [locked(row.copy())]),
+    "a total that becomes an array": ("a", "total = 0\nfor r in a:\n    total = total + r * r\nreturn total", [table]),
+    "a generator reads late": ("a", "t = a + 1\ng = (t * n for n in (1, 2))\nt = a * 2\nreturn sum(g)", [row]),
+    "unread statements": ("a", "import json\nt = a * a\nreturn f'{np.median(t, axis=0)[0]:.3f}', t + 1", [table]),
+    "an index out of range": (
+        "a, picks", "t = 0.0\nfor p in picks:\n    t += a[p]\n    a[p] = 0\nreturn t",
+        [row, np.array([1, -2])], [row, np.array([1, 30, 2])],
+    ),
+    "math raises": ("a", "for i in range(len(a)):\n    a[i] = math.sqrt(a[i])", [row], [row - 0.1]),
+    "a division by zero": ("a, n", "for i in range(len(a)):\n    a[i] = i // n", [row, 2], [row, 0]),
+    "integers have no limit": ("n", "t = 1\nfor i in range(1, n):\n    t *= i\nreturn str(t)", [10], [30]),
+    "an integer of a sum": ("n", "t = 0.0\nfor i in range(n):\n    t += 0.1\nreturn int(t)", [1000]),
+    "an empty axis": ("a, b", "return np.roll(np.outer(a, b), -1, axis=0)", [row, row], [row, row[:0]]),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_kernel_does_what_python_does(name, eager):
+    parameters, body, *calls = PROGRAMS[name]
+    assert_as_python(kernel_of(parameters, body), *calls)
+
+
+def test_a_long_float32_mean_keeps_its_precision(eager):
+    kernel = kernel_of("a", "return (a * a).mean()")
+    assert kernel(np.ones(40_000_000, np.float32)) == pytest.approx(1, rel=1e-4)
+    assert kernel.region_calls
+
+
+def test_an_exact_square_of_a_single_number_is_the_c_librarys(eager):
+    kernel = kernel_of("a", "for i in range(len(a)):\n    a[i] = a[i] ** 2", exact=True)
+    assert_as_python(kernel, [rng.random(20_000)], [rng.random(20_000, np.float32)])
+
+
+@pytest.mark.parametrize(
+    ("parameters", "body", "arguments"),
+    [
+        (
+            "a, out, n",
+            "for i in range(n):\n    for j in range(n):\n        out[i * n + j] = a[j * n + i]",
+            [rng.random(400), np.zeros(400), 20],
+        ),
+        (
+            "a",
+            "least, where = np.inf, -1\nfor i in range(len(a)):\n    gap = 0.0\n    for d in range(a.shape[1]):\n"
+            "        gap += a[i, d]\n    if gap < least:\n        least, where = gap, i\nreturn least, where",
+            [table],
+        ),
+    ],
+    ids=["flat indices", "a running minimum"],
+)
+def test_plain_loops_are_scheduled_whole(parameters, body, arguments, eager):
+    kernel = kernel_of(parameters, body)
+    (region,) = kernel.task(*arguments).program.regions
+    assert region.calls == 1
+    assert not region.is_in_order
+    assert_as_python(kernel, arguments)
+
+
+def test_globals_are_the_functions_own(eager, monkeypatch):
+    @tk.kernel
+    def noisy(a):
+        CALLS[:] += 1
+        return a * GAIN + NOISE.random()
+
+    twin = copy.deepcopy(NOISE)
+    np.testing.assert_allclose(noisy(row), row * 2 + twin.random())
+    monkeypatch.setitem(globals(), "GAIN", 5.0)
+    np.testing.assert_allclose(noisy(row), row * 5 + twin.random())
+    assert list(CALLS) == [2, 2, 2]
+    assert NOISE.random() == twin.random()
+    assert noisy.region_calls >= 2
+
+
+@dataclasses.dataclass
+class Rod:
+    heat: np.ndarray
+    options: dict
+
+    def bend(self):
+        return self.heat[2:] - 2 * self.heat[1:-1] + self.heat[:-2]
+
+    @tk.kernel
+    def step(self, source, coupling):
+        self.heat[1:-1] += self.options["dt"] * self.bend() + source(self.heat[1:-1])
+        return coupling @ self.heat
+
+
+def test_a_method_takes_objects_dicts_functions_and_sparse_matrices(eager):
+    ours, theirs, coupling = Rod(row.copy(), {"dt": 0.1}), Rod(row.copy(), {"dt": 0.1}), scipy.sparse.eye(30)
+    for source in (np.sin, lambda x: x * x):
+        np.testing.assert_allclose(ours.step(source, coupling), Rod.step.py_func(theirs, source, coupling))
+    assert Rod.step.region_calls == 2
+
+
+def test_errstate_is_obeyed(eager):
+    kernel = kernel_of("a, b", "return a / b + 1")
+    kernel(row, row)
+    with np.errstate(all="raise"), pytest.raises(FloatingPointError):
+        kernel(row, row * 0)
+    assert kernel.region_calls == 1
+
+
+def test_a_traceback_keeps_the_users_line(eager):
+    kernel = kernel_of("a, b", "t = a * 2\nreturn t + b")
+    with pytest.raises(ValueError, match="broadcast") as caught:
+        kernel(row, row[:5])
+    assert caught.traceback[-1].lineno + 1 == kernel.py_func.__code__.co_firstlineno + 2
+
+
+def test_a_search_runs_the_function_once_and_leaves_machine_code(tmp_path, home):
+    @tk.kernel
+    def logged(a, path):
+        with open(path, "a") as log:
+            log.write("called\n")
+        a += np.sqrt(a * a + 1) * a
+
+    a = np.ones(100_000)
+    run = tk.tune(logged.task(a, tmp_path / "log"), trials=3, seed=0, progress=False)
+    assert all(trial.ok for trial in run.trials)
+    assert (tmp_path / "log").read_text() == "called\n"
+    assert (a == 1).all()
+    assert run.result["kept"] or list(home.glob("code/code_*"))
+
+
+def test_a_hot_region_gets_a_suggestion_and_a_search_a_winner(monkeypatch):
+    monkeypatch.setattr("toolkit.tuning.gates.HOT", 0.0)
+    monkeypatch.setattr("toolkit.tuning.hosting.GAIN", math.inf)
+    kernel = kernel_of("a", "return np.sqrt(a * a + 1)")
+    assert not kernel.status(row).suggested
+    for _ in range(3):
+        np.testing.assert_allclose(kernel(row), np.hypot(row, 1))
+    assert (kernel.status(row).suggested, kernel.status(row).tuned) == (True, False)
+    crowned(kernel, row)
+    kernel(row)
+    assert (kernel.status(row).suggested, kernel.status(row).tuned, len(served(kernel))) == (False, True, 1)
+
+
+def test_code_that_is_slower_than_its_statements_is_dropped(monkeypatch):
+    monkeypatch.setattr("toolkit.tuning.gates.HOT", 0.0)
+    monkeypatch.setattr("toolkit.tuning.hosting.GAIN", 0.0)
+    kernel = kernel_of("a", "return np.sqrt(a * a + 1)")
+    for _ in range(3):
+        kernel(row)
+    assert [version.code for gate in kernel.host.gates for own in gate.versions for version in own] == [None]
+
+
+def test_code_that_differs_at_first_use_is_dropped(monkeypatch):
+    right = Host.candidates
+    monkeypatch.setenv("LOOPLAB_EAGER", "1")
+    monkeypatch.setattr(Host, "candidates", lambda *given: (code.replace("1.5", "2.5") for code in right(*given)))
+    kernel = kernel_of("a", "return a * 1.5")
+    with pytest.warns(RunsAsWritten, match="its compiled code differs"):
+        np.testing.assert_array_equal(kernel(row), row * 1.5)
+    assert not kernel.region_calls
+
+
+def test_a_long_loop_never_waits_for_python():
+    kernel = kernel_of("n", "t = 0\nfor i in range(n):\n    t = (t * 3 + i) % 1001\nreturn t")
+    assert kernel(200_000) == kernel.py_func(200_000)
+    assert kernel.host.gates[0].versions[0][0].code
+    assert not kernel.host.gates[0].passes
+
+
+def test_one_warning_names_a_total_that_wraps():
+    kernel = kernel_of("a", "total = 0\nfor i in range(len(a)):\n    total += a[i]\nreturn total")
+    with pytest.warns(UserWarning, match="total starts as a Python integer and becomes uint8.*numba.njit") as caught:
+        assert [kernel(np.ones(200_000, np.uint8)) for _ in range(2)] == [200_000 % 256] * 2
+    assert sum("wraps" in str(warning.message) for warning in caught) == 1
+
+
+def test_one_warning_names_a_loop_at_pythons_speed(monkeypatch):
+    monkeypatch.setattr("toolkit.tuning.hosting.SLOW_LOOP", 0.0)
+    monkeypatch.setattr("toolkit.tuning.hosting.SCALAR_STEP", 1.0)
+    kernel = kernel_of("n", "found = []\nfor i in range(n):\n    found.append(i * 2.0)\nreturn found[-1]")
+    with pytest.warns(UserWarning, match="Python's speed, as `found.append` is not read.*numba.njit") as caught:
+        assert [kernel(100_000) for _ in range(2)] == [199_998.0] * 2
+    assert len(caught) == 1
+
+
+def test_ctrl_c_stops_a_compiled_while_loop():
+    kernel = kernel_of("x, limit", "while x[0] < limit:\n    x[0] = math.cos(x[0]) * 0.999")
+    kernel(np.zeros(1), 0.5)
+    assert kernel.host.gates[0].versions[0][0].code
+
+    def interrupt(x):
+        while x[0] == 0:
+            time.sleep(0.01)
+        _thread.interrupt_main()
+
+    threading.Thread(target=interrupt, args=[x := np.zeros(1)]).start()
+    with pytest.raises(KeyboardInterrupt):
+        kernel(x, 2.0)
+
+
+def test_large_copies_that_lie_in_files_are_whole(monkeypatch):
+    monkeypatch.setattr(spilling, "LARGE_BYTES", 100)
+    snapshot = pickle.loads(pickle.dumps(Snapshot([table, table[::2].T])))
+    arguments = Arguments(snapshot)
+    arguments.values[1][:] = 0
+    assert arguments.changed() == {0}
+    arguments.restore()
+    np.testing.assert_array_equal(arguments.values[0], table)
+    assert isinstance(snapshot.blocks[0][1].base, spilling.Spill) or not hasattr(spilling.mmap, "MADV_DONTNEED")
