@@ -3,11 +3,13 @@
 import _thread
 import copy
 import dataclasses
+import gc
 import math
 import pickle
 import threading
 import time
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -15,10 +17,12 @@ import scipy.sparse
 from harness import assert_same, crowned, function_from, served
 
 import toolkit as tk
+from toolkit.loops.runtime import native
 from toolkit.loops.runtime.internals import RunsAsWritten
 from toolkit.measuring import spilling
 from toolkit.measuring.arguments import Arguments, Snapshot
 from toolkit.measuring.verify import flattened
+from toolkit.tuning.gates import MOST_ATTEMPTS
 from toolkit.tuning.hosting import Host
 
 rng = np.random.default_rng(0)
@@ -86,6 +90,21 @@ PROGRAMS = {
     "a division by zero": ("a, n", "for i in range(len(a)):\n    a[i] = i // n", [row, 2], [row, 0]),
     "integers have no limit": ("n", "t = 1\nfor i in range(1, n):\n    t *= i\nreturn str(t)", [10], [30]),
     "an integer of a sum": ("n", "t = 0.0\nfor i in range(n):\n    t += 0.1\nreturn int(t)", [1000]),
+    "a clamped narrow integer": (
+        "a, out", "for i in range(len(a)):\n    v = max(-1000, min(1000, a[i]))\n    out[i] = v * v",
+        *([np.array([3, n], np.int16), np.zeros(2, np.int64)] for n in (100, 3000)),
+    ),
+    "signed beside unsigned": ("a, b", "return a == b, b < a", [np.array([2**60, 1], "u8"), np.array([2**60 + 1, -1])]),
+    "an integer beside a float": (
+        "a, b", "n = 0\nfor i in range(len(a)):\n    n += int(a[i]) == float(b[i])\nreturn n",
+        *([np.array([n]), np.array([float(n)])] for n in (3, 2**53 + 1)),
+    ),
+    "a root by a variable": ("a, p", "return a**p + 1", *([np.array([-np.inf, 4]), p] for p in (1.5, 0.5, 2.0))),
+    "permuted axes": ("a", "a += 1\nb = a.transpose(1, 0, 2) * 2\nreturn b.strides", [table.reshape(4, 5, 30)]),
+    "a call after an operand": ("a", "return a * 2, np.copyto(a, 0), a + 1", [row]),
+    "two exceptions": ("a, n", "a += 1\nreturn a[n] * 2 + np.linalg.inv(a)", [np.eye(2), 1], [-np.eye(2)[:1], 9]),
+    "a named tuple": ("a", "p = np.linalg.slogdet(a)\nb = a * 2\nq = p\nc = b * 2\nreturn q.sign, c", [table[:, :20]]),
+    "a global in a loop": ("a", "a *= 2\nfor i in range(3):\n    global LAST\n    LAST = i\nreturn LAST", [row]),
     "an empty axis": ("a, b", "return np.roll(np.outer(a, b), -1, axis=0)", [row, row], [row, row[:0]]),
 }  # fmt: skip
 
@@ -266,6 +285,76 @@ def test_ctrl_c_stops_a_compiled_while_loop():
     threading.Thread(target=interrupt, args=[x := np.zeros(1)]).start()
     with pytest.raises(KeyboardInterrupt):
         kernel(x, 2.0)
+
+
+def test_an_exit_puts_back_only_its_own_cells(monkeypatch, eager):
+    def saved_before_another_thread_writes(array, *ranges):
+        backup = native.saved(array, *ranges)
+        array[-1] = 7
+        return backup
+
+    monkeypatch.setitem(native.VOCABULARY, "saved", saved_before_another_thread_writes)
+    kernel = kernel_of("a, low, high", "for i in range(low, high):\n    a[i] = math.sqrt(a[i])")
+    with pytest.raises(ValueError, match="math domain error"):
+        kernel(a := np.array([9.0, 16, -1, 0]), 1, 3)
+    assert list(a) == [9, 4, -1, 7]
+
+
+def test_python_takes_over_a_loop_whose_calls_are_brief():
+    kernel = kernel_of(
+        "parent, i", "while parent[i] != i:\n    parent[i] = parent[parent[i]]\n    i = parent[i]\nreturn i"
+    )
+    parent, (gate, *_) = np.zeros(100, np.int64), kernel.host.gates
+    kernel(parent, 1)
+    gate.race_at = 0
+    (version,) = gate.versions[0]
+    version.region.idle_seconds, gate.clock = math.inf, iter([1, 1001, *range(1002, 2000)]).__next__
+    kernel(parent, 50)
+    version.code = lambda *_: pytest.fail("its code ran")
+    assert [kernel(parent, n) for n in range(1, 100)] == [0] * 99
+
+
+def test_another_thread_ends_a_while_loop():
+    kernel = kernel_of("stop, u", "while not stop[0]:\n    u[0] = u[0] * 0.5 + 1")
+    kernel(np.ones(1), np.zeros(1))
+    assert kernel.host.gates[0].versions[0][0].code
+    threading.Timer(0.1, (stop := np.zeros(1)).fill, [1]).start()
+    kernel(stop, u := np.zeros(1))
+    assert u[0] == pytest.approx(2)
+
+
+def test_a_kernel_keeps_no_array_alive():
+    kernel, a = kernel_of("a", "for i in range(1, len(a)):\n    a[i] += math.sin(a[i - 1])"), np.ones(200_000)
+    kernel(a)
+    assert kernel.host.gates[0].versions[0][0].region.refusal
+    reference = weakref.ref(a)
+    del a
+    gc.collect()
+    assert reference() is None
+
+
+def test_calls_with_other_types_do_not_lose_a_winner(monkeypatch):
+    kernel = kernel_of("a", "return np.sqrt(a * a + 1)")
+    crowned(kernel, row)
+    for _ in range(2 * MOST_ATTEMPTS):
+        kernel(row.astype("f4"))
+    kernel.host.gates[0].patience = 0
+    kernel(row), kernel(row)
+    assert served(kernel)
+
+
+def test_a_store_gets_no_string_of_the_users(home):
+    text = "TOKEN = {'key': 'sec' + 'ret'}\ndef kernel(a):\n    return np.sqrt(a * a + 1), len(TOKEN)"
+    run = tk.tune(tk.kernel(function_from(text)).task(table), trials=1, name="private", progress=False)
+    assert "secret" in run.module
+    with pytest.raises(tk.LooplabError, match="a string or an object that a store does not keep"):
+        tk.load_run("private").compile()
+
+
+def test_a_function_that_is_nested_too_deeply_runs_as_written():
+    kernel = kernel_of("a", "return " + " + ".join(["a"] * 400))
+    with pytest.warns(RunsAsWritten, match="nested too deeply"):
+        assert kernel(1) == 400
 
 
 def test_large_copies_that_lie_in_files_are_whole(monkeypatch):

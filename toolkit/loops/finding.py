@@ -120,8 +120,8 @@ class Finder:
             if node not in self.refused_loops:
                 return self.site([node], around)
         except Refusal as refusal:
-            self.refusals[node] = refusal
-            self.refused_loops |= {} if self.form.blas else {node: refusal}
+            self.refusals[node] = refusal.detached()
+            self.refused_loops |= {} if self.form.blas else {node: refusal.detached()}
         self.refusals.setdefault(node, self.refused_loops.get(node))  # type: ignore[arg-type]
         return self.time_loop(node, around) if self.form.slabs else None
 
@@ -142,7 +142,7 @@ class Finder:
                 return
         except Refusal as refusal:
             if len(nodes) == 1:
-                self.refusals[nodes[0]] = refusal
+                self.refusals[nodes[0]] = refusal.detached()
                 return
             if isinstance(refusal, Unread):
                 at = nodes.index(refusal.statement)
@@ -161,12 +161,12 @@ class Finder:
             except Widened:
                 continue
             except Refusal as refusal:
-                self.readings[key] = refusal
+                self.readings[key] = refusal.detached()
         return self.readings[key]
 
     def read(self, nodes: Sequence[ast.stmt]) -> tuple[Reader, Body]:
         if isinstance(found := self.attempt(nodes), Refusal):
-            raise found
+            raise found.detached()
         return found
 
     def site(self, nodes: Sequence[ast.stmt], around: Around) -> Site:

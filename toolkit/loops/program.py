@@ -151,7 +151,7 @@ class Program(Forms):
             value = self.namespace[name]
             if numba.extending.is_jitted(value):
                 return not (name in source.kernels or value.locals or internals.declared(value))
-            return name not in source.plain
+            return True
 
         helpers = {name: tree for name, tree in source.helpers.items() if follows(name)}
         self.prepared = prepared(source.tree, helpers, self.namespace, self.names)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, reduce
-from typing import Any
+from typing import Any, Self
 
 
 class Refusal(Exception):
@@ -14,6 +14,12 @@ class Refusal(Exception):
     def __init__(self, line: int, reason: str) -> None:
         super().__init__(reason)
         self.line, self.reason = line, reason
+
+    def detached(self) -> Self:
+        """A copy to keep. One that was raised holds on to the frames of its callers, and so to the user's arrays."""
+        new = type(self).__new__(type(self), *self.args)
+        vars(new).update(vars(self))
+        return new
 
 
 class Names:

@@ -89,10 +89,13 @@ class Checker:
             statements = described(self.python(example.first_steps))
             code = described(lambda *inputs: self.load(example.in_order)(*inputs, example.limit, example.limit))
             with contextlib.suppress(Exception), quietly():  # loops that are cut short may divide by zero
-                case = self.verifier.expect(statements, Data())
-                if self.verifier.check(code, case)[0] != "right":
+                for data in (Data(), RANDOM_DATA[-1]):  # round numbers may sit on a threshold, and so leave a doubt
+                    case = self.verifier.expect(statements, data)
+                    if self.verifier.check(code, case)[0] == "right":
+                        break
                     finding, message, _ = self.verifier.check(code, case, self.verifier.sensitivity(case, statements))
-                    return message * (finding == "wrong")
+                    if finding != "doubtful":
+                        return message * (finding == "wrong")
         return ""
 
     def expect(self, random: bool) -> None:
@@ -119,7 +122,9 @@ class Checker:
             try:
                 finding, message, seconds = self.compared(function, case)
                 if finding == "doubtful":  # rounding errors may have been magnified, so leave them no room
-                    finding = "wrong" if self.compared(self.load(text, True), case)[0] == "wrong" else "right"
+                    finding = self.compared(self.load(text, True), case)[0]
+                if finding == "doubtful" and self.example.in_order and function.__defaults__:  # it takes limits
+                    finding, message, _ = self.after_one_step(function, case.data)
             except Declined:
                 if not case.data.kinds:
                     raise
@@ -130,6 +135,14 @@ class Checker:
             if times[0] > hopeless:
                 break
         return "", times[0] if times else self.timed(described(function))
+
+    def after_one_step(self, function: Function, data: Data) -> tuple[str, str, float]:
+        """Chaos hides any fault in a long loop, but has had no time to grow after the loop's first step."""
+        reference = described(lambda *inputs: self.load(self.example.in_order)(*inputs, 1))
+        with quietly():
+            case = self.verifier.expect(reference, data)
+            sensitivity = self.verifier.sensitivity(case, reference)
+            return self.verifier.check(described(lambda *inputs: function(*inputs, 1)), case, sensitivity)
 
     def compared(self, function: Function, case: Case) -> tuple[str, str, float]:
         with quietly():

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.loops.hosting.cutting import Block, Cut
+from toolkit.loops.hosting.cutting import Block, Cut, NoRegion
 from toolkit.loops.hosting.loading import Cache, load_region
-from toolkit.loops.hosting.regions import FIRST, NoRegion, Options, Region, region_at, time_loop
+from toolkit.loops.hosting.regions import FIRST, Options, Region, region_at, time_loop
 from toolkit.loops.runtime.internals import compiling
 from toolkit.loops.runtime.native import errors_matter
 from toolkit.loops.schedules.space import ScheduleSpace
@@ -46,9 +46,10 @@ class Recording:
     """After `call`, `regions` holds what was met, and `outside` the seconds that were spent elsewhere."""
 
     def __init__(
-        self, cut: Cut, options: Options, cached: Cache | None, failed: Callable[[Block, Exception], None]
+        self, cut: Cut, options: Options, cached: Cache | None, failed: Callable[[Block, Exception], None], checked: Any
     ) -> None:
-        self.cut, self.options, self.cached, self.failed = cut, options, cached, failed
+        """If the call's results count, `checked(region, inputs)` gives code for a long loop that can be trusted."""
+        self.cut, self.options, self.cached, self.failed, self.checked = cut, options, cached, failed, checked
         self.regions: list[Recorded] = []
         self.refusals: dict[ast.stmt, Refusal] = {}
         self.outside, self.resumed = 0.0, time.perf_counter()
@@ -88,7 +89,9 @@ class Recording:
                 raise
             region = whole
         found = Recorded(region, Snapshot(inputs_of(region)))
-        if block.is_loop and region.python_steps > PYTHON_STEPS:
+        if block.is_loop and region.python_steps > PYTHON_STEPS and self.checked:
+            found.code = self.checked(region, inputs_of(region))
+        elif block.is_loop and region.python_steps > PYTHON_STEPS:
             found.code = load_region(usual_code(region, bool(block.around)), region.closed.constants, self.cached)
         return found
 
@@ -152,7 +155,7 @@ class Recorder:
         except NoRegion as refusal:
             stop = refusal.stop
             if refusal.is_fault or self.block.is_loop:
-                recording.refusals.setdefault(self.block.statements[place], refusal)
+                recording.refusals.setdefault(self.block.statements[place], refusal.detached())
         except Exception as error:
             recording.failed(self.block, error)
         self.open[place:stop] = map(bool, self.known[place:stop])

@@ -168,6 +168,14 @@ class RegionTask(LiveTask):
         chosen = [(region, codes) for n, (region, *codes) in enumerate(found) if not wins or wins[n]]
         return HostedFunction(self.program.cut, chosen, self.kernel.settings(config))
 
+    @functools.cached_property
+    def is_private(self) -> bool:
+        """Whether its module holds strings or objects of the user's, such as a password, that no store should get."""
+        with contextlib.suppress(LooplabError):
+            regions = [(region, ()) for region in self.program.regions]
+            return HostedFunction(self.program.cut, regions, {}).captor.private
+        return True
+
     def written_module(self) -> str | None:
         with contextlib.suppress(LooplabError):
             return HostedFunction(self.program.cut, [], self.kernel.settings({})).standalone(self.program.types)

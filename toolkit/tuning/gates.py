@@ -15,10 +15,11 @@ import numpy as np
 
 from toolkit.loops.hosting.cutting import Block
 from toolkit.loops.reading.liveness import read_in
-from toolkit.loops.runtime.native import errors_matter
+from toolkit.loops.runtime.native import errors_matter, python_type
 
 if TYPE_CHECKING:
     from toolkit.loops.hosting.regions import Region
+    from toolkit.loops.tree import Refusal
     from toolkit.tuning.hosting import Host
     from toolkit.tuning.region_winners import RegionWinner
 
@@ -26,6 +27,7 @@ HOT = 0.2  # seconds in a block, after which compiling is likely to be repaid
 LONG_LOOP = 100_000  # steps, for which a loop is compiled before it first runs
 TRIVIAL = 2e-6  # seconds of a block that no region could shorten
 NO_SIZE = (type(np), float, str, list)  # values that make no loop long enough to compile
+FIRST_RACE, LONGEST_GAP = 16, 8192  # calls of a loop's code, after which it is timed
 MOST_ATTEMPTS = 8  # to compile a region at one statement, for other types or sizes
 
 
@@ -59,7 +61,7 @@ def bounds_in(nodes: Iterable[ast.AST]) -> list[Bounds]:
         inner = bounds_in(ast.iter_child_nodes(node))
         if isinstance(node, ast.For):
             numbers = [abs(part.value) for part in ast.walk(node.iter) if type(getattr(part, "value", None)) is int]  # type: ignore[attr-defined]
-            inner = [Bounds(max(numbers, default=0), frozenset(read_in(node.iter) - {"range"}), inner)]
+            inner = [Bounds(min(max(numbers, default=0), LONG_LOOP), frozenset(read_in(node.iter) - {"range"}), inner)]
         found += [Bounds(math.inf, frozenset(), [])] if isinstance(node, ast.While) else inner
     return found
 
@@ -76,11 +78,16 @@ class Gate:
         self.clock, self.locals = time.perf_counter, builtins.locals
         self.versions: list[list[Version]] = [[] for _ in block.statements]
         self.attempts, self.inner = [0] * len(block.statements), list[Gate]()
+        self.misses, self.refused = 0, set[Any]()  # looks that found no code, and the types that have no region
         self.expects = [host.winners.expects(digest) for digest in block.digests]
         self.began, self.spent, self.passes, self.patience = time.perf_counter(), 0.0, 0, HOT
         self.hot, self.skipped = host.eager, 0  # in a hot pass, regions are compiled from statement `skipped` on
-        self.refusal: Exception | None = None  # why its loop is not compiled
+        self.refusal: Refusal | None = None  # why its loop is not compiled
         self.inside, self.entries = True, 0
+        self.race_at = self.race_gap = FIRST_RACE if block.is_loop and not host.eager else math.inf
+        self.to_beat = self.lead = (
+            0.0  # while Python runs a loop in its code's place: that code's seconds, and the gain
+        )
         self.reopen(timing=True)
 
     def reopen(self, timing: bool) -> None:
@@ -95,14 +102,17 @@ class Gate:
             self.entries += 1
             if errors_matter():
                 return place, None
-            for version in self.versions[place]:
+            began = self.entries >= self.race_at and self.clock()
+            for version in () if self.to_beat else self.versions[place]:
                 inputs = version.code and version.fetch(scope, self.outer)
                 if inputs is not None and (outputs := version.code(*inputs)) is not None:  # type: ignore[misc]
                     for closed, own in version.renamed:
                         if closed in outputs:
                             outputs[own] = outputs.pop(closed)
+                    if began:
+                        self.race(version, self.clock() - began)
                     return version.stop, outputs
-            if self.compiled(place, scope):
+            if not self.to_beat and self.compiled(place, scope):
                 return self.enter(place, scope)
             if not self.timing or not place:
                 self.timing, self.began = True, self.clock()
@@ -110,19 +120,42 @@ class Gate:
         finally:
             scope.clear()  # or it would keep the function's arrays alive
 
+    def race(self, version: Version, seconds: float) -> None:
+        """The data decide a loop's length. If its code's call was brief, Python takes over while it is faster."""
+        self.race_at, self.race_gap = self.entries + self.race_gap, min(8 * self.race_gap, LONGEST_GAP)
+        self.to_beat, self.lead = seconds * (seconds < version.region.idle_seconds), 0.0
+
     def compiled(self, place: int, scope: Mapping[str, Any]) -> bool:
         """Whether a new version has been added for what the function holds now."""
         if self.attempts[place] >= MOST_ATTEMPTS or place < self.skipped:
             return False
-        known = [version for version in self.versions[place] if version.region.fetch(scope, self.outer) is not None]
-        hot = self.hot or (self.block.is_loop and not (known or self.refusal) and self.is_long(scope))
+        versions = self.versions[place]
+        known = [version for version in versions if version.region.fetch(scope, self.outer) is not None]
+        hot = self.hot or (self.block.is_loop and self.should_not_wait(scope, known))
         if not (hot or known or self.expects[place]):
             return False
         began, self.hot = self.clock(), self.hot and (self.host.eager or not self.block.is_loop)
-        found = self.host.next_version(self, place, scope, known, hot)
+        found = self.host.next_version(self, place, scope, versions, known, hot)
         self.patience = max(self.patience, 10 * (self.clock() - began) * (found is None))
         self.began += self.clock() - began
+        if found is None and not (hot or known):  # each look takes milliseconds, so the next waits until it is hot
+            self.misses += 1
+            self.expects[place] &= self.misses < MOST_ATTEMPTS
         return found is not None and found.code is not None
+
+    def should_not_wait(self, scope: Mapping[str, Any], known: list[Version]) -> bool:
+        """Whether its loop is long, and has not been looked at for such values."""
+        if any(version.code for version in known) or (self.refusal and self.block.around) or not self.is_long(scope):
+            return False
+        lost = any(version.region.has_sizes(version.region.fetch(scope, self.outer)) for version in known)
+        return not lost and not (self.refused and self.types(scope) in self.refused)
+
+    def types(self, scope: Mapping[str, Any]) -> Any:
+        return tuple([python_type(scope.get(name)) for name in self.names])
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        return sorted(read_in(self.block.statements[0]) & self.block.entering)
 
     def is_long(self, scope: Mapping[str, Any]) -> bool:
         """Whether its loop may take so many steps that Python should not start on it."""
@@ -131,8 +164,8 @@ class Gate:
             value = scope[name] if name in scope else self.outer.get(name, len)
             if isinstance(value, np.ndarray):
                 return max(value.shape, default=1) if value.size < LONG_LOOP else value.size
-            if isinstance(value, int | np.integer):
-                return abs(int(value))
+            if isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64):
+                return min(abs(int(value)), LONG_LOOP)
             return 0 if callable(value) or isinstance(value, NO_SIZE) else math.inf
 
         def steps(loop: Bounds, around: float) -> float:
@@ -148,6 +181,11 @@ class Gate:
 
     def end(self) -> None:
         """Count the time of a pass that Python made. Hot statements are looked at in the next, ever more rarely."""
+        if self.to_beat:
+            self.lead = min(self.lead + self.to_beat - (self.clock() - self.began), 100 * self.to_beat)
+            self.to_beat *= self.lead > 0
+            self.inside = any(gate.gated or gate.timing for gate in self.inner)
+            return
         self.spent, self.passes = self.spent + self.clock() - self.began, self.passes + 1
         if self.refusal:
             self.host.note_slow_loop(self)

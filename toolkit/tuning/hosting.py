@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,12 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numba
 import numpy as np
 
-from toolkit.loops.hosting.cutting import Block, Cut
+from toolkit.loops.hosting.cutting import Block, Cut, NoRegion
 from toolkit.loops.runtime.internals import RunsAsWritten, compiling
 from toolkit.loops.target import host
+from toolkit.loops.tree import Refusal
 from toolkit.store.code import first_time, machine_code, recall, remember
 from toolkit.tuning.gates import MOST_ATTEMPTS, Gate, Version
 from toolkit.tuning.region_winners import RegionWinner, RegionWinners
+from toolkit.tuning.tallies import bytes_in
 from toolkit.tuning.winners import Winner
 
 if TYPE_CHECKING:  # the compiler is imported where it is used, so that a cold function starts without it
@@ -23,9 +26,14 @@ if TYPE_CHECKING:  # the compiler is imported where it is used, so that a cold f
     from toolkit.tuning.python_kernel import PythonKernel
 
 UPGRADE = "put @numba.njit under @tk.kernel, which gives it numba's rules"
+EXITS = "only Python can compute it for these values, which overflow a type or raise an exception"
 SLOW_LOOP, SCALAR_STEP = 0.05, 2e-5  # the seconds that are worth a warning, and the most that a scalar step takes
 GAIN, GATE_SECONDS = 0.95, 1e-6  # code is kept if it takes under this share of its statements' time, gate included
 TIMED_SECONDS = 0.003  # of calls of each side, at first use
+
+
+class Unchecked(NoRegion):
+    """A region's code cannot be compared with its statements on these values. It may be on the next."""
 
 
 class Host:
@@ -70,11 +78,9 @@ class Host:
             self.say(refusal.line, f"{cause}. If it is to be compiled as it stands, {UPGRADE}.")
 
     def next_version(
-        self, gate: Gate, place: int, scope: Mapping[str, Any], known: list[Version], hot: bool
+        self, gate: Gate, place: int, scope: Mapping[str, Any], tried: list[Version], known: list[Version], hot: bool
     ) -> Version | None:
-        """Add a version to a gate, if one is worth adding. `known` are those whose types fit, and that declined."""
-        from toolkit.loops.hosting.regions import NoRegion
-
+        """Add a version to those `tried`, if one is worth it. `known` are those whose types fit, and that declined."""
         declined = any(v.region.has_sizes(v.region.fetch(scope, gate.outer)) for v in known)
         if not hot and (declined or any(v.fetch(scope, gate.outer) for v in known if v.general)):
             gate.skipped = known[0].stop
@@ -82,27 +88,41 @@ class Host:
         if known and not hot and not any(version.code or version.winner for version in known):
             return None
         with compiling:
-            gate.attempts[place] += 1
-            try:
-                version = self.version(gate, place, scope, known, hot or bool(known))
-            except NoRegion as refusal:
-                gate.skipped, gate.refusal = refusal.stop, refusal if gate.block.is_loop else None
-                gate.expects[place] &= not self.winners.whole
-                return None
-            except Exception as error:
-                gate.attempts[place] = MOST_ATTEMPTS
-                self.failed(gate.block, error)
-                return None
-        if version:
-            versions = gate.versions[place]
-            gate.versions[place] = [*versions, version] if version.general else [version, *versions]
-            gate.open[place] = gate.gated = True
-            gate.skipped = 0 if version.code else version.stop
+            if added := [version for version in gate.versions[place] if version not in tried]:  # by another thread
+                return added[0]
+            version = self.attempt(gate, place, scope, known, hot or bool(known))
+            gate.attempts[place] += bool(version or known or self.eager)
+            if version:
+                gate.versions[place] = [*tried, version] if version.general else [version, *tried]
+                gate.open[place] = gate.gated = True
+                gate.skipped = 0 if version.code else version.stop
         return version
+
+    def attempt(
+        self, gate: Gate, place: int, scope: Mapping[str, Any], known: list[Version], suggests: bool
+    ) -> Version | None:
+        try:
+            return self.version(gate, place, scope, known, suggests)
+        except NoRegion as refusal:
+            gate.skipped = refusal.stop
+            gate.expects[place] &= not self.winners.whole
+            gate.attempts[place] += isinstance(refusal, Unchecked)
+            if gate.block.is_loop:
+                gate.refusal = refusal.detached()
+                gate.refused |= set() if isinstance(refusal, Unchecked) else {gate.types(scope)}
+        except Exception as error:
+            gate.attempts[place] = MOST_ATTEMPTS
+            self.failed(gate.block, error)
+        return None
+
+    def checked(self, region: Region, inputs: Sequence[Any]) -> Any:
+        """Code for a loop that a watch records, or None."""
+        with contextlib.suppress(Unchecked):
+            return self.fastest(region, inputs, next(iter(self.winners_of(region)), None), bool(region.block.around))
 
     def region(self, block: Block, place: int, scope: Mapping[str, Any]) -> Region:
         """Raises `NoRegion` if none starts here."""
-        from toolkit.loops.hosting.regions import NoRegion, region_at, time_loop
+        from toolkit.loops.hosting.regions import region_at, time_loop
         from toolkit.measuring.recording import copied
 
         options, outer = self.kernel.options, self.cut.function.__globals__
@@ -149,6 +169,8 @@ class Host:
             for v in known
         ):
             gate.skipped = region.stop  # the data made it exit, or it was slower, and that would happen again
+            if gate.block.is_loop and any(version.code for version in known):
+                gate.refusal = Refusal(region.lines[0], EXITS)
             return None
         if not (winner or suggests):
             gate.skipped = region.stop
@@ -163,6 +185,8 @@ class Host:
 
     def fastest(self, region: Region, inputs: Sequence[Any], winner: RegionWinner | None, general: bool) -> Any:
         """The code that agrees with the statements, and beats them by most; None if there is none."""
+        import psutil
+
         from toolkit.loops.hosting.loading import load_region
         from toolkit.measuring.arguments import Snapshot
         from toolkit.measuring.examples import Checker, Declined
@@ -174,16 +198,18 @@ class Host:
         for text in texts:
             if self.switch == "unchecked" or seal(text) in vouched or recall(f"checked_{seal(text)}"):
                 return load_region(text, constants, machine_code)
+        if 3 * sum(map(bytes_in, inputs)) > psutil.virtual_memory().available:
+            raise Unchecked(region.stop, region.lines[0], "there is no room for the copies that would check its code")
         checker, times = Checker(example_of(region, Snapshot(inputs)), machine_code), dict[str, float]()
         try:
             checker.expect(random=False)
         except Exception:  # the statements raise for these values, as the function is about to find
-            return None
+            raise Unchecked(region.stop, region.lines[0], EXITS) from None
         for text in texts:
             try:
                 fault, seconds = checker.verified(text) if checker.cases else (checker.misreading, 0.0)
             except Declined:
-                continue
+                raise Unchecked(region.stop, region.lines[0], EXITS) from None
             if fault:
                 self.say(region.lines[0], f"its compiled code differs, so it runs as written. {fault}", RunsAsWritten)
             else:

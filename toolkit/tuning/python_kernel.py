@@ -82,9 +82,14 @@ class PythonKernel(Kernel):
     @functools.cached_property
     def call(self) -> Any:
         """The function with its gates; or the function itself, if it has nothing that could be compiled."""
-        with internals.compiling:
-            gated = not isinstance(self._definition, NoSource) and internals.supported() and self.cut.blocks
-            function = self.host.function if gated else self.py_func
+        try:
+            with internals.compiling:
+                gated = not isinstance(self._definition, NoSource) and internals.supported() and self.cut.blocks
+                function = self.host.function if gated else self.py_func
+        except (RecursionError, SyntaxError) as error:  # Python has limits on how deeply code may nest
+            fault = f"{self.py_func.__name__} runs as written, as it is nested too deeply ({error}). Split it up."
+            warnings.warn(fault, internals.RunsAsWritten, stacklevel=4)
+            gated, function = False, self.py_func
         if not self.knobs:
             return function
         runs = [run for run in self.host.winners.runs if not run.result.get("kept")] if gated else []
@@ -117,10 +122,12 @@ class PythonKernel(Kernel):
 
     # Tuning
 
-    def new_recording(self) -> Recording:
+    def new_recording(self, on_copies: bool = False) -> Recording:
         from toolkit.measuring.recording import Recording
 
-        return Recording(self.cut, self.options, machine_code, self.host.failed)
+        return Recording(
+            self.cut, self.options, machine_code, self.host.failed, None if on_copies else self.host.checked
+        )
 
     def record(self, recording: Recording, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         """Make one call, and note its regions."""
@@ -132,7 +139,7 @@ class PythonKernel(Kernel):
 
         cut, values = self.cut, self.bound(arguments, keywords)
         self.prepare_to_tune(values)
-        recording, copies = self.new_recording(), copied_call(arguments, keywords)
+        recording, copies = self.new_recording(on_copies=True), copied_call(arguments, keywords)
         try:
             self.record(recording, *copies)
         except Exception as error:
@@ -242,7 +249,10 @@ class PythonKernel(Kernel):
     def __reduce__(self) -> tuple[Any, ...]:
         """As a function is pickled, and with the winners: the other process may not see the store."""
         module, name = self.py_func.__module__ or "", self.py_func.__qualname__
-        if module != "__main__" and getattr(sys.modules.get(module), name, None) is self:
+        found = functools.reduce(
+            lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module)
+        )
+        if module != "__main__" and found is self:
             return by_name, (module, name, self._state()["_unstored"])
         return self.pickled(self._token + (self.only.name if self.only else ""))
 
@@ -254,7 +264,7 @@ class PythonKernel(Kernel):
 
 def by_name(module: str, name: str, winners: list[Winner]) -> PythonKernel:
     """The kernel that a module defines, so that it has that module's own globals."""
-    kernel = getattr(importlib.import_module(module), name)
+    kernel: Any = functools.reduce(getattr, name.split("."), importlib.import_module(module))
     if new := [winner for winner in winners if all(winner.facts != known.facts for known in kernel.host.winners.runs)]:
         kernel._unstored += new
         kernel.forget()

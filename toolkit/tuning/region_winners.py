@@ -67,7 +67,7 @@ class RegionWinners:
         return [winner for winner in self.all if winner.fields["statements"][0] == statement] + self.whole
 
     def expects(self, statement: str) -> bool:
-        return bool(self.starting(statement))
+        return not all(winner.as_written for winner in self.starting(statement))
 
     def want_time_loop(self, statement: str) -> bool:
         return any(winner.fields.get("time_loop") or winner.form == "slabs" for winner in self.starting(statement))

@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from toolkit.loops.hosting.closing import Closing
-from toolkit.loops.hosting.cutting import Block
+from toolkit.loops.hosting.cutting import Block, NoRegion
 from toolkit.loops.hosting.loading import load_region
-from toolkit.loops.hosting.regions import NoRegion, Region
+from toolkit.loops.hosting.regions import Region
 from toolkit.loops.reading.inference import bound_names, local_names
 from toolkit.loops.reading.liveness import SCOPES, blocks_of, read_in
 from toolkit.loops.reading.purity import Purity

@@ -105,8 +105,8 @@ class Run:
     def _module(self) -> str:
         if self.module is None and "regions" in self.result:
             raise LooplabError(
-                f"{self.task_name} uses a global that cannot be written out, such as an open file, so the run has no "
-                "module of its own. Call the kernel itself, which runs the winner, or ship a file of winners."
+                f"{self.task_name} uses a string or an object that a store does not keep, so the run has no module "
+                "of its own. Call the kernel itself, which runs the winner, or ship a file of winners."
             )
         if self.module is None:
             raise LooplabError(

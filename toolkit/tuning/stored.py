@@ -57,6 +57,7 @@ class Keeper:
 
     def __init__(self, task: Task, name: str | None, details: dict[str, Any], kernel_key: str | None) -> None:
         self.name, self.earlier, self.store = name, list[Trial](), Store() if name is not None or kernel_key else None
+        self.private = getattr(task, "is_private", False)
         with self.guarded():
             if self.store:
                 schedules = task.space.to_json() if hasattr(task.space, "to_json") else None
@@ -124,7 +125,11 @@ class Keeper:
         with self.guarded():
             if self.store and ("winner" in run.result or run.module is None):
                 winner = {"config": run.best.config} if "winner" in run.result else {}
-                self.store.finish(self.id, result=run.result | winner | {"stopped": run.stopped}, module=run.module)
+                self.store.finish(
+                    self.id,
+                    result=run.result | winner | {"stopped": run.stopped},
+                    module=None if self.private else run.module,
+                )
 
     def close(self) -> None:
         if self.store:

@@ -224,7 +224,7 @@ class Closing:
             return literal(value)
         if is_container(value) and not isinstance(value, dict) and len(value) <= MOST_MEMBERS:
             members = [self.stand_in(member, setting) for member in fetcher.members(outside)]
-            return (ast.List if isinstance(value, list) else ast.Tuple)(members, ast.Load())
+            return (ast.Tuple if type(value) is tuple else ast.List)(members, ast.Load())
         if is_constant(outside):
             fetcher.same(outside)
             return self.constant(range, "range") if value is numba.prange else self.constant(value, outside.name)
@@ -385,6 +385,8 @@ class Closing:
         match node:
             case ast.Assign(targets, value):
                 value = self.expression(value)
+                if isinstance(value, ast.List) and all(isinstance(target, ast.Tuple) for target in targets):
+                    value = ast.Tuple(value.elts, ast.Load())  # a list or a named tuple is read only to be unpacked
                 new = ast.Assign([*map(self.target, targets)], value)
             case ast.AnnAssign(ast.Name() as target, _, ast.expr() as value):
                 return self.statement(ast.copy_location(ast.Assign([target], value), node))

@@ -20,10 +20,12 @@ from toolkit.loops.hosting.separating import OPERATIONS, TEMPORARY, Separator
 from toolkit.loops.loading import digest
 from toolkit.loops.reading.inference import bound_names
 from toolkit.loops.reading.liveness import SCOPES, Liveness, blocks_of, read_in
+from toolkit.loops.tree import Refusal
 
 GATE = "_looplab_gate_"  # with a block's number, it is a constant of the code, which the gate then takes the place of
 EXIT = "_looplab_exit"  # the output that says which `return` has ended a loop
 SEES_LOCALS = {"locals", "vars", "dir", "eval", "exec", "breakpoint", "_getframe", "currentframe", "f_locals"}
+LOOKS_UP = {"query", "evaluate"}
 TRUNCATING = re.compile(r"u?int\w*|round|floor|ceil|trunc|searchsorted|digitize")
 
 # `_looplab_at` is the first statement that no region has done, and `_looplab_out` holds the last region's outputs.
@@ -53,9 +55,11 @@ if _looplab_at:
     OUTPUTS
     _looplab_out = None
 else:
-    AS_WRITTEN
-    if GATE.timing:
-        GATE.end()
+    try:
+        AS_WRITTEN
+    finally:
+        if GATE.timing:
+            GATE.end()
 """
 
 
@@ -80,6 +84,14 @@ class Block:
         return [digest(re.sub(rf"{TEMPORARY}\d+", "", ast.unparse(statement))) for statement in self.statements]
 
 
+class NoRegion(Refusal):
+    """No region starts before statement `stop` of the block. Unless `is_fault`, there is nothing to compile."""
+
+    def __init__(self, stop: int, line: int, reason: str, is_fault: bool = True) -> None:
+        super().__init__(line, reason)
+        self.stop, self.is_fault = stop, is_fault
+
+
 class Cut:
     """A function's `blocks`. `holding[statement]` is the block, and the range in it, of one of its own statements."""
 
@@ -93,7 +105,8 @@ class Cut:
         body = tree.body[ast.get_docstring(tree) is not None :]
         values = [node.value for statement in body for node in ast.walk(statement) if isinstance(node, ast.Constant)]
         texts = [value for value in values if isinstance(value, str)]
-        self.liveness = Liveness(tree, self.shared | (self.local & set(re.findall(r"\w+", " ".join(texts)))))
+        named = self.local if LOOKS_UP & set(code.co_names) else self.local & set(re.findall(r"\w+", " ".join(texts)))
+        self.liveness = Liveness(tree, self.shared | named)
         self.separator = Separator(function.__globals__, {*self.local, *code.co_freevars}, self.local - self.shared)
         self.blocks: list[Block] = []
         self.holding: dict[ast.stmt, tuple[Block, range]] = {}
@@ -114,7 +127,7 @@ class Cut:
     @functools.cached_property
     def code(self) -> types.CodeType:
         old, inner = self.function.__code__, copy.copy(self.tree)
-        inner.name, inner.body = "_looplab_function", self.gated
+        inner.name, inner.body = "_looplab_function", declared_first(self.gated)
         outer: Any = ast.parse(f"def _looplab_outer({', '.join(old.co_freevars)}): pass")
         outer.body[0].body = [inner]
         flags = old.co_flags & __future__.annotations.compiler_flag
@@ -158,7 +171,7 @@ class Cut:
             if isinstance(node, ast.For | ast.While):
                 out += self.loop(node, around, in_try)
             else:
-                out.append(self.compound(new, around, in_try or isinstance(node, ast.Try | ast.TryStar)))
+                out.append(self.compound(new, around, in_try or catches(node)))
         return out + self.statements(run, around, in_try)
 
     def compound(self, node: Any, around: tuple[Block, ...], in_try: bool) -> ast.stmt:
@@ -232,6 +245,30 @@ def filled(template: str, block: Block, at: ast.stmt, place: int = 0, **parts: l
     for node in (node for node in ast.walk(tree) if hasattr(node, "lineno")):
         vars(node).update(lineno=at.lineno, end_lineno=at.lineno, col_offset=0, end_col_offset=0)
     return Filling().visit(tree).body
+
+
+def declared_first(body: list[ast.stmt]) -> list[ast.stmt]:
+    """A loop stands twice behind its gate, and `global` may not follow a use of its name."""
+    declarations: list[ast.stmt] = []
+
+    def without(node: Any) -> Any:
+        if isinstance(node, ast.Global | ast.Nonlocal):
+            declarations.append(node)
+            return ast.copy_location(ast.Pass(), node)
+        new = copy.copy(node)
+        for field in ("body", "orelse", "finalbody", "handlers", "cases") if type(node) not in SCOPES else ():
+            if hasattr(node, field):
+                setattr(new, field, list(map(without, getattr(node, field))))
+        return new
+
+    rest = list(map(without, body))
+    return declarations + rest
+
+
+def catches(node: ast.stmt) -> bool:
+    """Whether the function may go on after an exception inside a statement."""
+    managers = [getattr(item.context_expr, "func", None) for item in getattr(node, "items", ())]
+    return isinstance(node, ast.Try | ast.TryStar) or any(getattr(own, "attr", "") != "errstate" for own in managers)
 
 
 def unpacking(names: set[str]) -> list[Any]:

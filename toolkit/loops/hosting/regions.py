@@ -17,7 +17,7 @@ import numpy as np
 from toolkit.loops.analysis.guards import fault
 from toolkit.loops.finding import LONGEST_RUN, Around, Finder
 from toolkit.loops.hosting.closing import Closed, Closing, Unclosed
-from toolkit.loops.hosting.cutting import Block, Cut
+from toolkit.loops.hosting.cutting import Block, Cut, NoRegion
 from toolkit.loops.hosting.fetching import fetch_function, is_data
 from toolkit.loops.loading import digest
 from toolkit.loops.program import float_flags, signature
@@ -25,27 +25,19 @@ from toolkit.loops.reading.building import Rules, seen_inputs
 from toolkit.loops.reading.inference import bound_names, key_of
 from toolkit.loops.reading.inlining import NO_FASTMATH
 from toolkit.loops.reading.liveness import Liveness, read_in
-from toolkit.loops.reading.observe import Seen, Visits, sizes_in
+from toolkit.loops.reading.observe import Seen, Visits
 from toolkit.loops.reading.reader import Unread
 from toolkit.loops.reading.scopes import Function
 from toolkit.loops.rewrites.passes import FORMS, Form
 from toolkit.loops.rewrites.scratch import scratch_names
 from toolkit.loops.runtime.native import python_type
 from toolkit.loops.sites import Site
-from toolkit.loops.tree import Loop, Names, Refusal, extremes, walk, written
+from toolkit.loops.tree import ENDLESS, Loop, Names, Refusal, accesses, extremes, walk, written
 
 FIRST = FORMS[0]
 # A loop that keeps its order is left to Python if each step does so much, as the loops inside it are then scheduled.
 HEAVY_STEP, HEAVY_ARRAY_STEP = 10_000, 1000
 LONGEST_TIME_LOOP = 2e9  # statements run in a time loop that is tuned as one region
-
-
-class NoRegion(Refusal):
-    """No region starts before statement `stop` of the block. Unless `is_fault`, there is nothing to compile."""
-
-    def __init__(self, stop: int, line: int, reason: str, is_fault: bool = True) -> None:
-        super().__init__(line, reason)
-        self.stop, self.is_fault = stop, is_fault
 
 
 @dataclass(frozen=True)
@@ -132,13 +124,21 @@ class Region:
     @property
     def assumptions(self) -> Any:
         """Equal for two readings of a region that give code for the same inputs."""
-        return self.meaning, [site.conditions for site in self.sites]
+        return self.meaning, [(site.conditions, site.prelude) for site in self.sites]
 
     def has_sizes(self, inputs: Sequence[Any]) -> bool:
         """Whether the code for its own sizes takes these inputs."""
-        now, then = (sizes_in(own) for own in (dict(zip(self.entry, map(Seen.of, inputs), strict=True)), self.entry))
+        return self.sizes == [
+            (value.shape, value.strides) if type(value) is np.ndarray else value if size is not None else None
+            for value, size in zip(inputs, self.sizes, strict=True)
+        ]
+
+    @functools.cached_property
+    def sizes(self) -> list[Any]:
+        """For each input, what that code takes as known."""
         fixed = {name for site in self.sites for name in site.fixed}
-        return all(now[name] == then[name] for name in then if name in fixed or "." in name)
+        each = self.entry.items()
+        return [(v.shape, v.strides) if isinstance(v, Seen) else v if name in fixed else None for name, v in each]
 
     def is_whole(self, form: str) -> bool:
         """Whether one site does all of it."""
@@ -149,6 +149,14 @@ class Region:
     @property
     def is_in_order(self) -> bool:
         return not any(site.nests for site in self.sites)
+
+    @functools.cached_property
+    def idle_seconds(self) -> float:
+        """Under so many seconds, a call of its loop may have taken too few steps to repay the gate and the backups."""
+        stores = [access for site in self.sites if site.exits for access in accesses(site.body) if access.writes]
+        whole = {a.cell.array for a in stores if a.affine is None or any(loop.stop == ENDLESS for loop in a.loops)}
+        sizes = [math.prod(seen.shape) * seen.dtype.itemsize for name, seen in self.entry.items() if name in whole]
+        return self.block.is_loop * (self.is_in_order or bool(sizes)) * (2e-5 + 5e-10 * sum(sizes))
 
     @functools.cached_property
     def in_order(self) -> Site:
@@ -234,7 +242,7 @@ def with_loop(region: Region) -> Region:
         region.forms[FIRST.name] = [region.site(region.finder)]
         return region
     except Refusal as refusal:
-        region.refusal = refusal
+        region.refusal = refusal.detached()
     if NO_FASTMATH in region.refusal.reason:  # fastmath allows and never demands
         region.flags, region.refusal = float_flags(region.options.exact, False), None
         region.finder = region.new_finder()

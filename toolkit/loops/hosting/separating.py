@@ -1,7 +1,7 @@
 """Splits a statement into simpler ones with the same meaning, so that its array arithmetic stands apart from its calls.
 
 `y = np.sort(a * b) + 1` becomes `t1 = a * b`, `t2 = np.sort(t1)` and `y = t2 + 1`. The first and the last can then be
-compiled. Everything that may have an effect is still evaluated in Python's order.
+compiled. Everything is still evaluated in Python's order.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ class Separator:
                 node.value = self.separated(value, out, node, alone=not isinstance(target, ast.Subscript))
             case ast.Expr(value):
                 node.value = self.separated(value, out, node, alone=True)
-            case ast.AugAssign(target, _, value) if self.is_stable(target) or not self.has_effects(node):
+            case ast.AugAssign(target, _, value) if self.is_stable(target) or not self.may_change_target(node):
                 node.value = self.separated(value, out, node)
                 node.value = self.computed(node.value, out, node) if is_field(target) else node.value
             case ast.Assign(_, value):
@@ -58,14 +58,14 @@ class Separator:
         places = operands_of(node)
         if not places:
             return self.named(node, out, at) if not alone and self.has_effects(node) else node
-        apart = self.stands_apart(node)
-        last = max((n for n, place in enumerate(places) if self.has_effects(value_at(place))), default=-1)
-        for number, (holder, field, index) in enumerate(places):
-            operand = self.separated(value_at((holder, field, index)), out, at)
-            if number < last and not self.is_stable(operand):
+        apart, operands, befores = self.stands_apart(node), [], [list[ast.stmt]() for _ in places]
+        for place, before in zip(places, befores, strict=True):
+            operand = self.separated(value_at(place), before, at)
+            operands.append(self.computed(operand, before, at) if apart else operand)
+        for number, ((holder, field, index), operand) in enumerate(zip(places, operands, strict=True)):
+            out += befores[number]
+            if any(befores[number + 1 :]) and not self.is_stable(operand):  # it must come before those
                 operand = self.named(operand, out, at)
-            elif apart:
-                operand = self.computed(operand, out, at)
             if index is None:
                 setattr(holder, field, operand)
             else:
@@ -84,6 +84,11 @@ class Separator:
     def has_effects(self, node: ast.AST, deep: bool = True) -> bool:
         calls = [part for part in (ast.walk(node) if deep else [node]) if isinstance(part, ast.Call)]
         return not all(map(self.purity.is_pure, calls))
+
+    def may_change_target(self, node: ast.AugAssign) -> bool:
+        """Python reads the target of a `+=` first. A method that is not read may be the user's, whatever its name."""
+        calls = [part for part in ast.walk(node) if isinstance(part, ast.Call) and not self.purity.called(part.func)]
+        return self.has_effects(node) or any(self.stands_apart(call) and not is_product(call, None) for call in calls)
 
     def is_stable(self, node: ast.expr) -> bool:
         """Whether it has the same value before a call and after it."""

@@ -86,6 +86,7 @@ class Builder:
         self.totals: set[Scalar] = set()  # Python's numbers that the outermost loop hands from step to step
         self.failed = Var("bool", "")
         self.line, self.in_rows = 0, "in_rows" if self.hosted else names.runtime("in_rows")
+        self.permutes = False  # whether it has put three axes or more in a new order
         self.divides = False  # whether it may raise for a division by zero, under numba's rules
         self.works = False  # whether it computes with whole arrays
 

@@ -68,7 +68,6 @@ class Source:
     kernels: dict[str, Any] = field(default_factory=dict)  # the helpers that are kernels, by name
     compiled: tuple[Any, ...] = ()  # the helpers that numba compiled earlier, and that read what may have changed
     winners: str = ""  # lines that put the winners of `kernels` in their place
-    plain: frozenset[str] = frozenset()  # the helpers that numba cannot call
     by_numpy: bool = False  # whether Python runs it, as the reference for a function that numba is slow to compile
 
     @property
@@ -121,7 +120,7 @@ def capture(
     declared = captor.signatures(signatures)
     return Source(
         main, lines, captor.preamble, captor.helpers, *keywords, frozenset(captor.names.taken), captor.numba, declared,
-        (main, *captor.trees), values, captor.held, captor.kernels, tuple(captor.compiled), "", frozenset(captor.plain),
+        (main, *captor.trees), values, captor.held, captor.kernels, tuple(captor.compiled),
     )  # fmt: skip
 
 
@@ -184,7 +183,8 @@ class Captor:
         self.held: dict[str, Any] = {}
         self.kernels: dict[str, Any] = {}
         self.compiled: list[Any] = []
-        self.plain: set[str] = set()
+        self.written: set[Any] = {"numpy", "python"}  # the constants in the source, and numba's error models
+        self.private = False  # whether it holds a string or an object that the source does not show
         self.known: dict[tuple[str, int], tuple[str, Any]] = {}
         self.numba = self.define("numba", numba)
 
@@ -204,6 +204,7 @@ class Captor:
         """A copy of the tree in which every outside name is one that the preamble defines."""
         tree, free, captor = copy.deepcopy(tree), self.free_names(tree), self
         self.local_names |= identifiers(tree) - free
+        self.written |= {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)}
 
         def outside(node: ast.expr) -> tuple[Any] | None:
             """The value of a name, or of an attribute of one of the user's own modules."""
@@ -315,9 +316,7 @@ class Captor:
         try:
             options = internals.jitable_options(function)
         except (ValueError, AttributeError, numba.NumbaError):  # numba cannot call it
-            self.helper(name, function, "", inline=True)
-            self.plain.add(name)
-            return
+            return self.helper(name, function, "", inline=False)
         if options is not None:
             arguments = f"({self.keywords(options)})" * bool(options)
             self.helper(name, function, f"extending.register_jitable{arguments}", self.follows(options))
@@ -357,9 +356,10 @@ class Captor:
         if kind is float and not math.isfinite(value):
             return f"float('{value}')"
         if value is None or kind in (bool, int, float, str, bytes):
+            self.private |= kind in (str, bytes) and value not in self.written
             return repr(value)
         if kind in (tuple, list, set) and (value or kind is not set):
-            parts = [self.literal(part) for part in (sorted(value) if kind is set else value)]
+            parts = [self.literal(part) for part in (sorted(value, key=repr) if kind is set else value)]
             opening, closing = "[]" if kind is list else "{}" if kind is set else ("(", "," * (len(parts) == 1) + ")")
             return opening + ", ".join(parts) + closing
         if kind is dict:
@@ -368,6 +368,7 @@ class Captor:
             return f"{self.define('np', np)}.{value.dtype.name}({self.literal(value.item())})"
         if kind is np.ndarray and value.dtype.kind in "biuf" and 0 < value.size <= 256 and value.flags.c_contiguous:
             return f"{self.define('np', np)}.array({self.literal(value.tolist())}, '{value.dtype.name}')"
+        self.private |= isinstance(value, np.ndarray) and value.dtype.kind not in "biufc"
         if isinstance(value, np.ndarray) and (value.nbytes > SPELLED_BYTES or not value.flags.forc):
             frozen = value.nbytes <= COPIED_BYTES and value.flags.forc
             return self.hold(value.copy("K") if frozen else value, f"{value.dtype.name} {value.shape}")
@@ -377,6 +378,9 @@ class Captor:
         for module in (getattr(value, "__module__", None), "numpy", "numpy.random", "random"):
             if module and module != "__main__" and getattr(sys.modules.get(module), name, None) is value:
                 return f"{self.define(module.rpartition('.')[2], sys.modules[module])}.{name}"
+        self.private |= not (
+            isinstance(value, np.ndarray | np.number | np.dtype | complex | type) or inspect.isroutine(value)
+        )
         if inspect.isclass(value) or callable(value):
             return self.hold(value, re.sub(r"\W", "", name) or kind.__name__)
         self.imports += [UNFROZEN] * (not isinstance(value, np.ndarray | np.generic | np.dtype | complex))

@@ -355,12 +355,14 @@ def transpose(on: Builder, a: Any, *axes: Any) -> Any:
     given = [axis_of(axis, array_of(a).ndim) for axis in (listed(axes[0]) if len(axes) == 1 else axes)]
     if given and sorted(given) != list(range(a.ndim)):
         raise Unsupported("these axes are not the array's")
+    on.permutes |= a.ndim > 2 and bool(given)
     return transposed(array_of(a), given or range(a.ndim)[::-1])
 
 
 @reads(np.swapaxes, method="swapaxes")
 def swapaxes(on: Builder, a: Any, axis1: Any, axis2: Any) -> Any:
     first, second = (axis_of(axis, array_of(a).ndim) for axis in (axis1, axis2))
+    on.permutes |= a.ndim > 2
     return transposed(a, [{first: second, second: first}.get(axis, axis) for axis in range(a.ndim)])
 
 

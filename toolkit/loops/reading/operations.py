@@ -17,8 +17,8 @@ from toolkit.loops.reading import complexes
 from toolkit.loops.reading import scalars as build
 from toolkit.loops.reading.building import Builder, Rules
 from toolkit.loops.reading.dynamic import holding_both, rank
-from toolkit.loops.reading.integers import keep_in_range, largest
-from toolkit.loops.reading.python_numbers import beforehand, check_division, checked_result
+from toolkit.loops.reading.integers import fail_beyond, keep_in_range, largest
+from toolkit.loops.reading.python_numbers import beforehand, check_division, checked_result, is_finite
 from toolkit.loops.reading.scalars import (
     FUNCTIONS,
     OPERATORS,
@@ -47,6 +47,7 @@ FACTORS = {np.radians: math.pi / 180, np.deg2rad: math.pi / 180, np.degrees: 180
 FACTORS |= {math.radians: math.pi / 180, math.degrees: 180 / math.pi}  # type: ignore[dict-item]
 SIMPLE = {np.square, np.sign, np.reciprocal, np.conjugate, np.minimum, np.maximum, np.isnan, np.isinf, np.isfinite}
 SIMPLE |= {np.fmin, np.fmax}
+QUICK_POWERS = (0.5, 1, 2)  # NumPy has its own loops for these, which are faster, and give NaN for the root of -inf
 EXACT = {"abs", "sqrt", "floor", "ceil", "trunc", "rint", "copysign"}
 
 
@@ -97,6 +98,10 @@ def mapped(
     layouts = {array.layout for array in arrays}
     if on.rules.numpy:  # only an operand with two long axes has a say
         layouts = {"F" if a.by_columns else "C" for a in arrays if sum(not is_one(on, n) for n in a.shape) > 1}
+
+        in_rows = any(a.layout == "C" and a.ndim == len(shape) for a in arrays)
+        if on.permutes and len(shape) > 2 and not in_rows:
+            raise Unsupported("NumPy may lay out this result in neither C's order nor Fortran's")
 
     def at(indices: Indices) -> Scalar:
         value = compute([(a.at if fused else a.cell)(indices) if isinstance(a, Array) else a for a in given])
@@ -217,6 +222,10 @@ def in_kinds(on: Builder, function: Any, kinds: Sequence[str], values: Sequence[
     if function in FACTORS:
         return Op(kind, "*", (cast(first, kind), cast(build.constant(FACTORS[function]), kind)))
     if name in ("<", "<=", ">", ">=", "==", "!="):
+        if on.rules.numpy and {first.kind, last.kind} == {"int64", "uint64"}:  # a negative one is less than any other
+            signed, unsigned = first if first.kind == "int64" else last, (cast(first, "uint64"), cast(last, "uint64"))
+            by_sign = build.constant(OPERATORS[name](*((-1, 0) if signed is first else (0, -1))))
+            return build.select(Op("bool", "<", (signed, Affine())), by_sign, Op("bool", name, unsigned))
         return Op("bool", name, (first, last)) if first.kind == last.kind else build.binary(name, first, last)
     given = [cast(value, kind) for value in given] if kind != "bool" else given
     first, last = given[0], given[-1]
@@ -284,8 +293,14 @@ def power(on: Builder, base: Expr, written: Expr, exponent: Expr) -> Expr:
         return Op(base.kind, "**", (base, written))
     if not is_float(base.kind):
         raise Unsupported("an integer's exponent must be a small constant; make one of them a float")
-    if on.rules.numpy and written == Const("float64", "0.5"):
-        return Op(base.kind, "sqrt", (base,))
+    if on.rules.numpy and (text := on.text_of(written)) and is_float(written.kind) and on.runs:
+        quick = (exponent_seen := on.evaluated(text)) in QUICK_POWERS
+        if not isinstance(written, Const):  # if this raises, the region runs as written
+            on.computed(f"1 / (({text}) {f'== {exponent_seen}' if quick else f'not in {QUICK_POWERS}'})", 1.0)
+        if exponent_seen == 0.5:
+            return Op(base.kind, "sqrt", (base,))
+        if quick:
+            return Op(base.kind, "**", (base, Affine((), int(exponent_seen))))
     approximate(on, "pow", base.kind)
     return Op(base.kind, "pow", (base, exponent))
 
@@ -360,6 +375,8 @@ def as_python_does(on: Builder, function: Any, values: Sequence[Any]) -> Scalar:
     operator = isinstance(function, str) or function is abs
     if isinstance(function, np.ufunc) or (operator and not all(map(on.is_weak, values))):
         result = in_kinds(on, function, loop_of(on, function, values), values)
+        if may_be_pythons and operator:
+            keep_unwrapped(on, function, values, result)
         result = strong(on, checked_result(on, function, values, result) if may_be_pythons and operator else result)
         return mixed(on, result) if may_be_pythons and operator else result
     if function in (min, max):
@@ -372,6 +389,10 @@ def as_python_does(on: Builder, function: Any, values: Sequence[Any]) -> Scalar:
         values = [values[0], values[1] if values[1] == Affine((), 2) else converted(values[1], "float64")]
     elif function == "**" and is_float(values[0].kind) and values[1] != Affine((), 2):
         on.approximated.add(("**", "float64"))
+    if function in ("<", "<=", ">", ">=", "==", "!=") and {value.kind for value in values} == {"int64", "float64"}:
+        whole = next(value for value in values if value.kind == "int64")  # Python compares these exactly
+        if largest(on, whole, 2**53) > 2**53 and whole not in on.totals:
+            fail_beyond(on, cast(whole, "float64"), 2**53)
     if function in ("neg", "pos", "~", abs) and values[0].kind == "bool":
         values = [cast(values[0], "int64")]
     rules, on.rules = on.rules, Rules(on.rules.flags)
@@ -390,6 +411,18 @@ def as_python_does(on: Builder, function: Any, values: Sequence[Any]) -> Scalar:
         result = as_index(result)
     result = weak(on, checked_result(on, function, values, result))
     return mixed(on, result) if operator and any(value in on.mixed for value in values) else result
+
+
+def keep_unwrapped(on: Builder, function: Any, values: Sequence[Any], result: Scalar) -> None:
+    """Where the operands are Python's numbers, the result does not wrap or overflow as that of NumPy's type would."""
+    kind, grows = result.kind, function in ("*", "/", "**", "<<")
+    if kind == "float32" and grows:
+        on.fail_if(Op("bool", "not", (is_finite(result),)))  # type: ignore[arg-type]
+    elif "int" in kind and (grows or kind != "int64") and function not in ("//", "%", "&", "|", "^", ">>", "pos"):
+        reals = tuple(cast(on.plain(value), "float64") for value in values)
+        if function in ("<<", "~"):
+            raise Unsupported("a number here is Python's in some steps and NumPy's in others; convert it with int()")
+        keep_within(on, Op("float64", {abs: "abs", "**": "pow"}.get(function, function), reals), kind)
 
 
 def either(on: Builder, values: Sequence[Any], choose: Callable[[list[Any]], Scalar]) -> Scalar:

@@ -20,8 +20,10 @@ from numba.extending import intrinsic, register_jitable
 
 from toolkit.loops.runtime.internals import call_in_python, core, declare, library_of, pipeline_of, supported, swapping
 from toolkit.loops.runtime.lowering import Lowering, parameters_of, results_of, signature_of
-from toolkit.loops.runtime.native import in_rows, python_type
+from toolkit.loops.runtime.native import in_rows
 from toolkit.loops.runtime.values import BYTE, KINDS, LONG, size_of
+
+from_python = None  # a stored module of format 2 that is as written imports this name, and never calls it
 
 
 def compile_nest(tree: ast.FunctionDef, flags: Sequence[str], linked: bool = False) -> tuple[Any, str]:
@@ -159,21 +161,6 @@ def deferred(function: Any, results: Any) -> Any:
         return call_in_python(context, builder, function, signature, values[0])
 
     return intrinsic(lambda typing, arguments: (results(arguments), generate))
-
-
-def from_python(function: Any, wanted: Any, written: Sequence[int], kinds: Sequence[str], **options: Any) -> Any:
-    """What a stored module of format 2 calls for each site of a function that Python runs.
-
-    The site gives None for other than the `wanted` types, and makes its results NumPy's numbers of these `kinds`.
-    """
-    compiled, makers = numba.njit(function, **options), [getattr(np, kind, None) for kind in kinds]
-
-    def site(*values: Any) -> Any:
-        fits = tuple(map(python_type, values)) == wanted and all(values[n].flags.writeable for n in written)
-        results = compiled(*values) if fits and supported() else None
-        return results and [make(value) if make else value for make, value in zip(makers, results, strict=True)]
-
-    return site
 
 
 def type_names(argument_types: Sequence[Any]) -> tuple[str, ...]:

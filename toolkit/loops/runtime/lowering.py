@@ -50,6 +50,10 @@ def assigned_in(body: Sequence[ast.stmt]) -> list[str]:
     return list(dict.fromkeys(node.targets[0].id for node in nodes if isinstance(node.targets[0], ast.Name)))
 
 
+def is_endless(node: ast.stmt) -> bool:
+    return isinstance(node, ast.For) and any(getattr(part, "value", 0) == NO_END for part in ast.walk(node.iter))
+
+
 def may_hold(start: Any, stop: Any, count: int) -> bool:
     return not (isinstance(start, int) and isinstance(stop, int)) or stop - start >= count
 
@@ -67,10 +71,13 @@ class Lowering(Combining):
         self.blocks: list[Any] = []
         self.exit: Any = None  # the block after the innermost loop
         arguments, loops = iter(function.args), any(isinstance(node, ast.For) for node in tree.body)
+        cells = [node for node in ast.walk(tree) if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)]
+        stored = {getattr(cell.value, "id", "") for cell in cells}
         for name, kind, axes in parameters_of(tree):
             first = next(arguments)
             if axes:
-                if loops:  # the caller has tested that no written array overlaps another
+                # The caller has tested that no written array overlaps another. Another thread may end a `while`.
+                if loops and (name in stored or not (polls and any(map(is_endless, tree.body)))):
                     first.add_attribute("noalias")
                 shape, strides = [next(arguments) for _ in axes], [next(arguments) for _ in axes]
                 strides = [
@@ -182,13 +189,13 @@ class Lowering(Combining):
             carried = [name for name in assigned_in(node.body) if name in self.names]
             slots = {name: self.slots(self.names[name]) for name in carried}
             with self.counting(start, stop, more[0] if more else 1, options.get("by", kind != "steps")) as index:
-                if self.polls and any(getattr(part, "value", 0) == NO_END for part in ast.walk(node.iter)):
-                    self.poll(index)
+                if self.polls and is_endless(node):
+                    self.poll(index, 2**12 if sum(isinstance(n, ast.For) for n in ast.walk(node)) > 1 else 2**20)
                 self.run_body(node, Ramp([index]), slots)
             self.names |= {name: self.recall(slot) for name, slot in slots.items()}
 
-    def poll(self, step: Any) -> None:
-        builder, mask = self.builder, LONG(2**20 - 1)
+    def poll(self, step: Any, period: int) -> None:
+        builder, mask = self.builder, LONG(period - 1)
         is_time = builder.icmp_unsigned("==", builder.and_(step, mask), mask)
         with builder.if_then(is_time, likely=False), builder.if_then(self.call(self.polls, BIT), likely=False):
             self.leave(False)

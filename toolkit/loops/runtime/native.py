@@ -201,6 +201,14 @@ def in_rows(flat: Any, lengths: Any) -> Any:
     return flat[: rows * size].reshape((rows, max(lengths[0], 0), max(lengths[-1], 0)))
 
 
+def saved(array: Any, *ranges: Sequence[int]) -> tuple[Any, Any]:
+    """The part of an array between these indices of each axis, and a copy of it. A negative index stands for any."""
+    part = array[
+        tuple([slice(min(own), max(own) + 1) if min(own) >= 0 else slice(None) for own in ranges[: array.ndim]])
+    ]
+    return part, part.copy("K")
+
+
 def python_type(value: Any) -> Any:
     """All that NumPy's rules for types, and a site's code, depend on."""
     if type(value) is np.ndarray:
@@ -227,7 +235,7 @@ def errors_matter() -> bool:
 
 
 VOCABULARY = {"np": np, "math": math, "Exit": Exit, "in_threads": in_threads, "in_rows": in_rows}
-VOCABULARY |= {"python_type": python_type, "native": native}
+VOCABULARY |= {"python_type": python_type, "native": native, "saved": saved}
 
 
 def hosting(fetch: Any, makers: Sequence[Any], outputs: Mapping[str, str]) -> Callable[[Any], Any]:

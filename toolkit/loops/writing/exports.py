@@ -67,7 +67,7 @@ class Body:
             nodes = nodes[4:]
         for node in nodes:
             if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("toolkit."):
-                self.words |= {alias.asname or alias.name: alias.name for alias in node.names}
+                self.words |= {alias.asname or alias.name: alias.name for alias in node.names if alias.name in WORDS}
                 continue
             first = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])]) - 1
             first -= isinstance(node, ast.FunctionDef) and lines[first - 1].startswith("#")

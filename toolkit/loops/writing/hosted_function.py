@@ -91,7 +91,7 @@ class HostedFunction:
             tests = dict(fetch.tests)
             kind = tests.get(test := "type({0}) is {1}", (object,))[0]
             if kind.__module__ not in ("builtins", "numpy"):
-                tests["type({0}).__qualname__ == {1}"] = (tests.pop(test)[0].__qualname__,)
+                tests[f"type({{0}}).__qualname__ == {tests.pop(test)[0].__qualname__!r}"] = ()
             lines += tested(
                 Fetch(fetch.variable, "", tests=dict(sorted(tests.items(), key=lambda t: "type(" not in t[0]))),
                 self.spelled,

@@ -17,7 +17,7 @@ from toolkit.loops.rewrites.nests import Nest
 from toolkit.loops.runtime.native import VOCABULARY, python_type
 from toolkit.loops.schedules.plans import Schedule
 from toolkit.loops.sites import Site
-from toolkit.loops.tree import Local, Names, may_exit, written
+from toolkit.loops.tree import Access, Affine, Expr, Local, Names, accesses, assigned, extremes, may_exit, written
 from toolkit.loops.writing.calls import SiteWriter, indented
 
 NO_LIMIT = 2**61
@@ -81,9 +81,22 @@ class PythonSiteWriter(SiteWriter):
         last = max(place for place, nest in enumerate(site.pieces) if may_exit(nest.body))
         early = {name for nest in site.pieces[: last + 1] for name in written(nest.body)}
         kept = {name: self.names.fresh(f"{name}_before") for name in self.changed if name in early or site.counters}
-        restoring = [f"{name}[...] = {before}" for name, before in kept.items()]
-        saving = [f"{before} = {name}.copy('K')" for name, before in kept.items()]
+        restoring = [f"{before}[0][...] = {before}[1]" for before in kept.values()]
+        saving = [f"{before} = saved({name}, {self.written_ranges(name)})" for name, before in kept.items()]
         return [*saving, "try:", *indented(lines), "except Exit:", *indented([*restoring, "return None"])]
+
+    def written_ranges(self, array: str) -> str:
+        """For each axis, the extremes of each index that is stored at. Other threads may be writing the other cells."""
+        stores = [access for access in accesses(self.site.body) if access.writes and access.cell.array == array]
+        steady = self.site.inputs.keys() - assigned(self.site.body).keys()
+
+        def extent(access: Access, index: Expr) -> str:
+            ends = extremes(index, access.loops) if isinstance(index, Affine) else ()
+            names = {name.partition(".")[0] for end in ends for name in end.names}
+            return ", ".join(map(str, ends)) if ends and names <= steady else "-1"
+
+        each = zip(*([extent(access, index) for index in access.cell.indices] for access in stores), strict=True)
+        return ", ".join(f"[{', '.join(dict.fromkeys(axis))}]" for axis in each)
 
     def ending(self) -> list[str]:
         results, name = self.site.results, self.names.fresh("outputs")
