@@ -105,6 +105,11 @@ PROGRAMS = {
     "two exceptions": ("a, n", "a += 1\nreturn a[n] * 2 + np.linalg.inv(a)", [np.eye(2), 1], [-np.eye(2)[:1], 9]),
     "a named tuple": ("a", "p = np.linalg.slogdet(a)\nb = a * 2\nq = p\nc = b * 2\nreturn q.sign, c", [table[:, :20]]),
     "a global in a loop": ("a", "a *= 2\nfor i in range(3):\n    global LAST\n    LAST = i\nreturn LAST", [row]),
+    "a variable step": (
+        "a, step", "for i in range(0, len(a), step):\n    a[i] += 3\n    while a[i] > 0.5:\n        a[i] /= 2",
+        [row, 2],
+    ),
+    "the larger complex number": ("a", "a *= 2\nfor i in range(1, 9):\n    a[i] += max(a[i - 1], a[0])", [row * 1j]),
     "an empty axis": ("a, b", "return np.roll(np.outer(a, b), -1, axis=0)", [row, row], [row, row[:0]]),
 }  # fmt: skip
 

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from toolkit.loops.analysis.guards import fault
+from toolkit.loops.analysis.legality import behind
 from toolkit.loops.finding import LONGEST_RUN, Around, Finder
 from toolkit.loops.hosting.closing import Closed, Closing, Unclosed
 from toolkit.loops.hosting.cutting import Block, Cut, NoRegion
@@ -32,7 +33,7 @@ from toolkit.loops.rewrites.passes import FORMS, Form
 from toolkit.loops.rewrites.scratch import scratch_names
 from toolkit.loops.runtime.native import python_type
 from toolkit.loops.sites import Site
-from toolkit.loops.tree import ENDLESS, Loop, Names, Refusal, accesses, extremes, walk, written
+from toolkit.loops.tree import ENDLESS, Assign, Loop, Names, Op, Refusal, accesses, extremes, loaded, walk
 
 FIRST = FORMS[0]
 # A loop that keeps its order is left to Python if each step does so much, as the loops inside it are then scheduled.
@@ -250,7 +251,10 @@ def with_loop(region: Region) -> Region:
     site = region.in_order
     outermost = next(statement for statement in site.body[::-1] if isinstance(statement, Loop))
     each = steps_in(site) / length_of(outermost, (), site)
-    backs_up = site.exits and written(site.body) & site.inputs.keys() and not site.whole_arrays
+    # A region inside the loop would copy such an array whole at each step, in case it has to exit.
+    scattered = [a.cell for a in accesses(site.body) if a.writes and not a.affine and a.cell.array in site.inputs]
+    indices = Assign("", Op("", "", tuple(index for cell in scattered for index in cell.indices)), 0)
+    backs_up = behind((*site.body, indices), {""}) & loaded((*site.body, indices)) and not site.whole_arrays
     is_heavy = each >= (HEAVY_ARRAY_STEP if site.whole_arrays else HEAVY_STEP)
     if is_heavy and not (backs_up or read_in(loop) & {*region.options.knobs}):
         raise NoRegion(1, region.refusal.line, region.refusal.reason, is_fault=False)

@@ -379,6 +379,8 @@ def as_python_does(on: Builder, function: Any, values: Sequence[Any]) -> Scalar:
             keep_unwrapped(on, function, values, result)
         result = strong(on, checked_result(on, function, values, result) if may_be_pythons and operator else result)
         return mixed(on, result) if may_be_pythons and operator else result
+    if function in (min, max) and any(isinstance(value, Complex) for value in values):
+        raise Unsupported("the order of complex numbers is not read")
     if function in (min, max):
         return either(on, values, lambda numbers: hoisted(on, build.call(function, numbers)))
     if getattr(function, "__module__", "") == "math" and function not in (math.floor, math.ceil, math.trunc):

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numba import types
 
 from toolkit.loops.reading.building import Rules
@@ -140,6 +141,10 @@ class Reader(StatementReader):
             if self.rules.numpy and name not in {*before, *self.visits.variables[-1]}:
                 self.start_unset(name, variable)
                 continue
+            if self.rules.numpy and name not in {*before, *scope.uses} and self.is_sentinel(name, variable):
+                self.start_unset(name, variable)
+                self.remember_first(name)
+                continue
             if name not in liveness.at[node] and not self.rules.numpy:
                 raise Unsupported(f"{name} may be read before it is assigned")
             if self.rules.numpy:
@@ -172,11 +177,21 @@ class Reader(StatementReader):
         entry, variable = self.visits.variables[-1][name], self.scope.variables[name]
         self.admit(name, Held(kind_of(observed_type(entry)), is_pythons(entry)))
         if is_pythons(entry) and variable in self.mixed:
-            self.unchanged[name] = self.names.fresh(f"first_{name}")
-            self.prelude[self.unchanged[name]] = name
+            self.remember_first(name)
             if "int" in variable.kind and variable.kind != "int64":  # if this raises, the region runs as written
+                if self.is_sentinel(name, variable):
+                    raise Unsupported(f"{name} starts as {entry}, which its later {variable.kind} cannot hold")
                 self.prelude[self.names.fresh(f"narrow_{name}")] = f"{self.maker(variable)}({name})"
         return None
+
+    def remember_first(self, name: str) -> None:
+        self.unchanged[name] = self.names.fresh(f"first_{name}")
+        self.prelude[self.unchanged[name]] = name
+
+    def is_sentinel(self, name: str, variable: Any) -> bool:
+        """Whether a variable starts as an integer that its later type cannot hold, such as -1 before unsigned ones."""
+        entry, kind = self.visits.variables[-1][name], getattr(variable, "kind", "")
+        return type(entry) is int and "int" in kind and not np.iinfo(kind).min <= entry <= np.iinfo(kind).max
 
     def start_unset(self, name: str, variable: Any) -> None:
         """A variable that has no value before the loop starts as zero, with a flag that says so."""
@@ -275,7 +290,9 @@ class Reader(StatementReader):
             return f"{self.numba}.{part.kind}({bare(part)})" if isinstance(part, Complex) else bare(part)
 
         spelled, flag = text(value), self.flags.get(name)
-        if first := self.unchanged.get(name):
+        if (first := self.unchanged.get(name)) and flag:
+            spelled, flag = f"({spelled} if {bare(flag)} else {first})", None
+        elif first:
             spelled = f"({first} if {spelled} == {self.maker(value)}({first}) else {spelled})"
         only_if = bare(flag) if flag else ""
         return Result(spelled, frozenset(needs), self.keys.get(name, 0), only_if)

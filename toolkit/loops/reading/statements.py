@@ -176,7 +176,7 @@ class StatementReader(ExpressionReader):
         ranges = steps.ranges if steps else [(Affine(), ENDLESS)]
         if isinstance(node, ast.For):
             self.start_counters(node, ranges)
-        if node is scope.region and len(ranges) == 1 and not (found or node.orelse or self.rules.numpy):
+        if node is scope.region and len(ranges) == 1 and not (found or node.orelse or self.rules.in_order):
             self.find_positions(node, ranges[0][1] - ranges[0][0])
         with contextlib.ExitStack() as stack:
             stack.enter_context(self.within(ast.Module([getattr(node, "target", ast.Pass()), *node.body], []), True))
@@ -214,6 +214,7 @@ class StatementReader(ExpressionReader):
                 case ast.AugAssign(ast.Name(name), ast.Add() | ast.Sub() as op, ast.Constant(int(step))):
                     uses = scope.uses.get(name, [])
                     plain = scope.assignments[name] == 1 and {scope.type_of(use) for use in uses} == {types.int64}
+                    plain = plain and not (self.rules.numpy and any(key_of(u) not in scope.function.weak for u in uses))
                     if plain and len(uses) > 1:
                         first = scope.bindings[name] if name in scope.bindings else self.given(name, types.int64)
                         if self.is_invariant(first):
@@ -422,6 +423,7 @@ class StatementReader(ExpressionReader):
             else:
                 kind = held.kind if held else self.common(name, found)
                 own = self.own_names and not self.calling and not kind.startswith("complex")
+                own = own and all(loop.var != name for loop in self.loops)  # it may follow from a counter of its name
                 scope.variables[name] = variable = Var(kind, name) if own else self.variable(scope.prefix + name, kind)
                 if held and held.weak:
                     self.weak.add(variable)
