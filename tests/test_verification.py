@@ -7,21 +7,27 @@ from dataclasses import replace
 import numba
 import numpy as np
 import pytest
-from harness import jitted
+from harness import RULES, jitted
 from numba.experimental import jitclass
 from numba.typed import Dict, List
 
 import toolkit as tk
 from toolkit.experiments.races import race
 from toolkit.measuring.arguments import PIECE, Arguments, Snapshot
+from toolkit.measuring.examples import Checker
 from toolkit.measuring.verify import Data, Verifier, flattened
 
 RNG = np.random.default_rng(0)
 
 
-def trials(function, *arguments, **options):
+@pytest.fixture(params=RULES.values(), ids=RULES)
+def rules(request):
+    return request.param
+
+
+def trials(function, *arguments, rules=jitted, **options):
     """A kernel's trial without its fault, and with it."""
-    task = jitted(function, knobs={"fault": [0, 1]}, **options).task(*arguments)
+    task = rules(function, knobs={"fault": [0, 1]}, **options).task(*arguments)
     with closing(task.measurer()) as measurer:
         found = measurer.measure([task.completed({"fault": fault}) for fault in (0, 1)])
         return sorted(found, key=lambda trial: trial.config["fault"])
@@ -58,9 +64,23 @@ def halved(x, out, *, fault=0):
         (halved, (np.zeros(99), np.zeros(99))),
     ],
 )
-def test_a_fault_that_zeros_hide_is_found_on_random_data(function, arguments):
-    right, wrong = trials(function, *arguments)
+def test_a_fault_that_zeros_hide_is_found_on_random_data(function, arguments, rules):
+    right, wrong = trials(function, *arguments, rules=rules)
     assert right.ok and wrong.status == "wrong" and "random data" in wrong.message
+
+
+def halving(x, out):
+    for i in range(len(x)):
+        out[i] = x[i]
+        while out[i] > 0.5:
+            out[i] /= 2
+
+
+def test_a_misread_loop_is_found_although_the_inputs_sit_on_its_threshold():
+    (example,) = tk.kernel(halving).task(np.arange(1.0, 10), np.zeros(9)).setup().examples
+    assert not Checker(example).misreading
+    misread = replace(example, first_steps=example.first_steps.replace("= x[i]", "= x[0]"))
+    assert "as written" in Checker(misread).misreading
 
 
 def ends_on_zeros_only(x, *, fault=0):
@@ -82,8 +102,9 @@ def wave(u, v, steps, *, fault=0):
 
 
 def lorenz(out, *, fault=0):
-    x, y, z, dt = 1.0, 1.0, 1.0, 0.01 + 1e-7 * fault
+    x, y, z = 1.0, 1.0, 1.0
     for i in range(len(out)):
+        dt = 0.01 + 1e-7 * fault
         x, y, z = x + dt * 10 * (y - x), y + dt * (x * (28 - z) - y), z + dt * (x * y - 8 / 3 * z)
         out[i] = x
 
@@ -108,8 +129,8 @@ def network(weights, state, *, fault=0):
         (network, (RNG.normal(size=(40, 40)).astype("f4") * 3, RNG.random(40, "f4")), False),
     ],
 )
-def test_a_sensitive_function_is_told_from_a_wrong_one(function, arguments, fastmath):
-    assert statuses(function, *arguments, fastmath=fastmath) == ["ok", "wrong"]
+def test_a_sensitive_function_is_told_from_a_wrong_one(function, arguments, fastmath, rules):
+    assert statuses(function, *arguments, rules=rules, fastmath=fastmath) == ["ok", "wrong"]
 
 
 def test_a_chaotic_function_is_tuned_to_the_end_and_says_how_it_was_verified():
@@ -189,8 +210,8 @@ def once_only(x, *, fault=0):
         x[i] = -1 - x[i] - fault
 
 
-def test_no_function_is_called_on_its_own_output():
-    assert statuses(once_only, np.ones(9)) == ["ok", "wrong"]
+def test_no_function_is_called_on_its_own_output(rules):
+    assert statuses(once_only, np.ones(9), rules=rules) == ["ok", "wrong"]
     assert list(race({"plain": once_only}, [np.ones(9)], rounds=1)) == ["plain"]
 
 

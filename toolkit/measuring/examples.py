@@ -124,7 +124,8 @@ class Checker:
                 if finding == "doubtful":  # rounding errors may have been magnified, so leave them no room
                     finding = self.compared(self.load(text, True), case)[0]
                 if finding == "doubtful" and self.example.in_order and function.__defaults__:  # it takes limits
-                    finding, message, _ = self.after_one_step(function, case.data)
+                    message = self.early_fault(function, case.data, 1) or self.early_fault(function, case.data, 16)
+                    finding = "wrong" if message else "right"
             except Declined:
                 if not case.data.kinds:
                     raise
@@ -136,13 +137,14 @@ class Checker:
                 break
         return "", times[0] if times else self.timed(described(function))
 
-    def after_one_step(self, function: Function, data: Data) -> tuple[str, str, float]:
-        """Chaos hides any fault in a long loop, but has had no time to grow after the loop's first step."""
-        reference = described(lambda *inputs: self.load(self.example.in_order)(*inputs, 1))
+    def early_fault(self, function: Function, data: Data, steps: int) -> str:
+        """What is wrong after a loop's first steps, if anything. In a long run, chaos would hide it."""
+        reference = described(lambda *inputs: self.load(self.example.in_order)(*inputs, steps))
+        code = described(lambda *inputs: function(*inputs, steps))
         with quietly():
             case = self.verifier.expect(reference, data)
-            sensitivity = self.verifier.sensitivity(case, reference)
-            return self.verifier.check(described(lambda *inputs: function(*inputs, 1)), case, sensitivity)
+            finding, message, _ = self.verifier.check(code, case, self.verifier.sensitivity(case, reference))
+        return message if finding == "wrong" else ""
 
     def compared(self, function: Function, case: Case) -> tuple[str, str, float]:
         with quietly():

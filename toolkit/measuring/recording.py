@@ -197,7 +197,8 @@ def example_of(region: Region, snapshot: Snapshot, calls: int = 1, seconds: floa
         may_not_end=any(loop.stop == ENDLESS for loop, _ in loops),
     )  # fmt: skip
     try:
-        if not region.block.is_loop or region.python_steps <= PYTHON_STEPS:
+        has_own_knobs = options.knobs and region.is_in_order  # in a chaotic loop, only its first steps can judge those
+        if not region.block.is_loop or (region.python_steps <= PYTHON_STEPS and not has_own_knobs):
             return example
         example = dataclasses.replace(example, in_order=in_order_code(region), seconds=seconds)
     except Refusal:
