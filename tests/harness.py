@@ -122,7 +122,7 @@ def crowned(kernel, *arguments, name=None, threads=1):
     with closing(Keeper(task, name, {}, key)) as keeper:
         keeper.append(run.trials[0])
         keeper.finish(run)
-    kernel.learn(result | {"name": run.name}, run.module)
+    kernel.learn(result | {"name": keeper.name}, run.module)
     return run.module
 
 

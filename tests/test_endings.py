@@ -67,6 +67,15 @@ def test_without_a_good_trial_the_function_stays_as_written_and_says_why():
     assert run.compile()(np.ones(5)) == 5 and run.speedup is None and run.result["reason"] in repr(run)
 
 
+def test_a_knob_that_python_would_read_is_refused_with_a_remedy():
+    def labelled(x, *, label=0):
+        print(label)
+        return x * 2
+
+    with pytest.raises(tk.LooplabError, match=r"`print\(label\)`, uses the knob label.*@numba.njit"):
+        tk.kernel(labelled, knobs={"label": [1, 2]}).task(np.ones(5))
+
+
 def test_a_budget_that_compiling_uses_up_is_kept_and_named_as_the_cause(monkeypatch, rules):
     monkeypatch.setattr(deadline, "FIRST_TRIAL", 0)
     with pytest.warns(UserWarning, match="time ran out.*more seconds"):

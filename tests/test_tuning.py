@@ -150,8 +150,9 @@ def test_own_knobs_join_the_space_and_the_kernel_runs_its_winner(rules):
     assert kernel.status(x, out).tuned != run.result["kept"]
     with pytest.raises(tk.LooplabError, match=r"another task.*sizes"):
         tk.tune(kernel.task(x[:9], out), name="blocked", progress=False)
+    assert (task.space.names == ("block",)) == kernel.hosted  # a plain loop over a knob's blocks keeps its order
     resumed = tk.tune(task, tk.Guided(history=[tk.load_run("blocked")]), trials=7, name="blocked", progress=False)
-    assert resumed.trials[:5] == run.trials and len(resumed.trials) == 7
+    assert resumed.trials[:5] == run.trials and len(resumed.trials) == (2 if kernel.hosted else 7)
 
 
 def test_a_stopped_run_keeps_its_trials_and_still_compiles():

@@ -37,6 +37,14 @@ def test_warm_workers_serve_one_run_after_another_and_the_reference_runs_once():
         assert workers <= warmed and [str(data) for _, data, _ in lessons] == ["your arguments", "random data"]
 
 
+def test_warm_workers_serve_one_plain_function_after_another():
+    idle.dismiss()
+    warm()
+    warmed = set(idle.timers)
+    for size in (99, 70):
+        assert measured(tk.kernel(doubled).task(np.ones(size), np.ones(size)))[0] <= warmed
+
+
 def touched(x, out):
     for i in range(8):
         out[i] = 2 * x[i]

@@ -48,7 +48,7 @@ assert run("%tune (lambda holder: holder[0](x))([first])") == (20, {"first": 1})
 assert isinstance(run("%tune first(x) / None"), TypeError) and run("len(_calls.to_frame())") == 1
 assert "Put @tk.kernel" in str(run("%tune x + 1"))
 run("def reads(path): return open(path)")
-assert run("%tune reads(np.__file__).close()") == (20, {"reads": 1})
+assert run("%tune file = reads(np.__file__)") == (20, {"reads": 1})
 run("strict = numba.njit(reads)")
 assert isinstance(run("%tune strict(np.__file__)"), __import__("numba").TypingError)
 '''

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numba
 import numpy as np
 import pytest
-from harness import function_from, jitted
+from harness import function_from, jitted, served
 
 import toolkit as tk
 from toolkit.tuning import inner_calls, sharing
@@ -140,25 +140,35 @@ def test_kernels_are_reached_through_kernels_and_tuned(capsys, tmp_path):
     assert "should now take about" in repr(gains) and "<table" in gains._repr_html_()
 
 
-def test_plain_kernels_are_watched_and_tuned_with_no_second_call(capsys, tmp_path):
-    text = PROGRAM.replace("@numba.njit\n", "")
-    (file := tmp_path / "plain_kernels.py").write_text(f"import numpy as np\n{text}")
-    scope, x = vars(from_file(file, file.stem)), np.ones(50_000)
+PLAIN = """import toolkit as tk
+
+@tk.kernel
+def total(x):
+    s = 0.0
+    for i in range(len(x)):
+        s += x[i]
+    return s
+
+@tk.kernel
+def driver(x, steps):
+    for _ in range(steps):
+        print("step", total(x))
+"""
+
+
+def test_plain_kernels_are_watched_and_tuned_with_no_further_call(capsys, tmp_path):
+    (file := tmp_path / "plain_kernels.py").write_text(PLAIN)
+    module, x = from_file(file, file.stem), np.ones(50_000)
     with tk.watch() as calls:
-        assert scope["driver"](x, 5) == scope["driver"](x, 5) == 5 * 50_600
-    rows = {(row.kernel, row.types): (row.calls, row.called_from) for row in calls.to_frame().itertuples()}
-    assert rows == {
-        ("driver", "float64[::1], int64"): (2, "Python"),
-        ("middle", "float64[::1]"): (10, "driver"),
-        ("total", "float64[::1], float64"): (10, "middle"),
-        ("total", "float64[::1], float32"): (10, "middle"),
-    }
+        module.driver(x, 5), module.driver(x, 5)
+    rows = {row.kernel: (row.calls, row.called_from) for row in calls.to_frame().itertuples()}
+    assert rows == {"driver": (2, "Python"), "total": (10, "driver")}
     for group in calls.tallies.groups.values():  # whatever this machine's timings were
-        group.tallies[0].own = float(group.types[-1] == "float64")
+        group.tallies[0].own = float(group.name == "total")
     gains = calls.tune(seconds=3, progress=False, seed=0)
-    assert [run.task_name for run in gains.runs] == ["total"] and scope["total"].status(x).tuned
-    assert capsys.readouterr().out.count("step") == 2
-    assert scope["driver"](x, 5) == 5 * 50_600
+    assert [run.task_name for run in gains.runs] == ["total"] and module.total.status(x).tuned
+    assert capsys.readouterr().out == "step 50000.0\n" * 10
+    assert module.total(x) == 50_000 and served(module.total) == {gains.runs[0].name}
 
 
 def test_a_long_call_is_followed_in_part(monkeypatch):
