@@ -33,9 +33,7 @@ NAMED_LINES = re.compile(r"\blines? (\d+(?:(?:, | and )\d+)*)")
 
 def explain(program: Forms) -> str:
     own = local_names(program.written)
-    lines = with_refusals(
-        program, [*program.notes, *(note for site in program.sites for note in about_site(site, own))]
-    )
+    lines = with_refusals(program, [note for site in program.sites for note in about_site(site, own)])
     if len(program.forms) > 1:
         lines.append("The search also chooses a form for the program, by the knob `form`:")
         lines += [f"  {form.name}: {form.description}" for form in FORMS if form.name in program.forms]
@@ -65,7 +63,8 @@ def rate_unit(program: Forms) -> str:
 
 def with_refusals(program: Forms, notes: list[Note]) -> list[str]:
     refusals = [note for node, refusal in program.refusals.items() for note in about_refusal(program, node, refusal)]
-    return [quoting(program, *note) for note in sorted(dict.fromkeys(notes + refusals), key=lambda note: note[0])]
+    notes = sorted(dict.fromkeys([*program.notes, *notes, *refusals]), key=lambda note: note[0])
+    return [quoting(program, *note) for note in notes]
 
 
 def returned_by(site: Site) -> set[str]:
