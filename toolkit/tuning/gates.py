@@ -6,6 +6,7 @@ import ast
 import builtins
 import functools
 import math
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ import numpy as np
 
 from toolkit.loops.hosting.cutting import Block
 from toolkit.loops.reading.liveness import read_in
-from toolkit.loops.runtime.native import errors_matter, python_type
+from toolkit.loops.runtime.native import QUIET, error_settings, errors_matter, python_type
 
 if TYPE_CHECKING:
     from toolkit.loops.hosting.regions import Region
@@ -83,8 +84,8 @@ class Gate:
         self.began, self.spent, self.passes, self.patience = time.perf_counter(), 0.0, 0, HOT
         self.hot, self.skipped = host.eager, 0  # in a hot pass, regions are compiled from statement `skipped` on
         self.refusal: Refusal | None = None  # why its loop is not compiled
-        self.inside, self.entries = True, 0
-        self.race_at = self.race_gap = FIRST_RACE if block.is_loop and not host.eager else math.inf
+        self.inside, self.entries, self.warns_at = True, 0, 0.0
+        self.race_at = self.race_gap = FIRST_RACE if block.is_loop and not host.eager else sys.maxsize
         self.to_beat = self.lead = (
             0.0  # while Python runs a loop in its code's place: that code's seconds, and the gain
         )
@@ -99,16 +100,16 @@ class Gate:
     def enter(self, place: int, scope: dict[str, Any]) -> tuple[int, Any]:
         """The first statement that is left to do, and the outputs of the region that did those before it."""
         try:
-            self.entries += 1
-            if errors_matter():
+            if error_settings() is not QUIET[0] and errors_matter():
                 return place, None
+            self.entries += 1
             began = self.entries >= self.race_at and self.clock()
             for version in () if self.to_beat else self.versions[place]:
-                inputs = version.code and version.fetch(scope, self.outer)
-                if inputs is not None and (outputs := version.code(*inputs)) is not None:  # type: ignore[misc]
+                code, fetch = version.code, version.fetch  # CPython is slow to call an attribute that is no method
+                if code and (inputs := fetch(scope, self.outer)) is not None and (outputs := code(*inputs)) is not None:
                     for closed, own in version.renamed:
                         if closed in outputs:
-                            outputs[own] = outputs.pop(closed)
+                            outputs[own] = outputs[closed]
                     if began:
                         self.race(version, self.clock() - began)
                     return version.stop, outputs
@@ -127,7 +128,7 @@ class Gate:
 
     def compiled(self, place: int, scope: Mapping[str, Any]) -> bool:
         """Whether a new version has been added for what the function holds now."""
-        if self.attempts[place] >= MOST_ATTEMPTS or place < self.skipped:
+        if place < self.skipped or self.attempts[place] >= MOST_ATTEMPTS:
             return False
         versions = self.versions[place]
         known = [version for version in versions if version.region.fetch(scope, self.outer) is not None]
@@ -145,10 +146,12 @@ class Gate:
 
     def should_not_wait(self, scope: Mapping[str, Any], known: list[Version]) -> bool:
         """Whether its loop is long, and has not been looked at for such values."""
-        if any(version.code for version in known) or (self.refusal and self.block.around) or not self.is_long(scope):
+        if self.refusal and (self.block.around or self.types(scope) in self.refused):
             return False
-        lost = any(version.region.has_sizes(version.region.fetch(scope, self.outer)) for version in known)
-        return not lost and not (self.refused and self.types(scope) in self.refused)
+        for version in known:
+            if version.code or version.region.has_sizes(version.region.fetch(scope, self.outer)):
+                return False
+        return self.is_long(scope)
 
     def types(self, scope: Mapping[str, Any]) -> Any:
         return tuple([python_type(scope.get(name)) for name in self.names])
@@ -187,7 +190,8 @@ class Gate:
             self.inside = any(gate.gated or gate.timing for gate in self.inner)
             return
         self.spent, self.passes = self.spent + self.clock() - self.began, self.passes + 1
-        if self.refusal:
+        if self.refusal and self.spent > self.warns_at:
+            self.warns_at = 2 * self.spent
             self.host.note_slow_loop(self)
         if self.hot or self.skipped:
             self.hot, self.skipped = self.host.eager, 0
@@ -199,6 +203,6 @@ class Gate:
         elif self.block.around and self.passes % 16 == 0 and self.spent < TRIVIAL * self.passes:
             self.reopen(timing=False)
         else:
-            self.timing = not any(self.open)
-        if self.inner and not self.block.around:
+            self.timing = True not in self.open
+        if self.inner and not self.block.around and (self.inside or self.hot):
             self.inside = any(gate.gated or gate.timing for gate in self.inner)

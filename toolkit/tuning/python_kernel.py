@@ -100,9 +100,13 @@ class PythonKernel(Kernel):
         """The value of each of the user's own knobs."""
         return {name: config.get(name, values[0]) for name, values in self.knobs.items()}
 
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        if keywords:
-            self.refuse_knobs(keywords)
+    @property
+    def __call__(self) -> Any:  # type: ignore[override]
+        """Python calls what this gives. So a call has no frame of ours, which would cost time and depth of recursion."""
+        return self.noted if WATCHES or self.knobs else self.call
+
+    def noted(self, /, *arguments: Any, **keywords: Any) -> Any:
+        self.refuse_knobs(keywords)
         return WATCHES[-1](self, arguments, keywords) if WATCHES else self.call(*arguments, **keywords)
 
     def run(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
