@@ -14,7 +14,7 @@ import weakref
 import numpy as np
 import pytest
 import scipy.sparse
-from harness import assert_same, crowned, function_from, served
+from harness import assert_same, candidate, crowned, function_from, served
 
 import toolkit as tk
 from toolkit.loops.runtime import native
@@ -360,6 +360,19 @@ def test_a_function_that_is_nested_too_deeply_runs_as_written():
     kernel = kernel_of("a", "return " + " + ".join(["a"] * 400))
     with pytest.warns(RunsAsWritten, match="nested too deeply"):
         assert kernel(1) == 400
+
+
+def test_temporaries_are_reused_and_results_are_new(monkeypatch):
+    monkeypatch.setattr(native, "SPARE", {})
+    kernel, a = kernel_of("a", "t = np.exp(a)\nreturn t[1:] / t[:-1] + t.sum()"), rng.random(20_000)
+    task = kernel.task(a)
+    call = candidate(task, task.space.in_form(list(task.space.forms)[-1]))
+    first, (spare,) = call(a), native.SPARE.values()
+    assert_same([call(a + 1), first], [kernel.py_func(a + 1), kernel.py_func(a)])
+    assert [array is spare for array in native.SPARE.values()] == [True]
+    monkeypatch.setattr(native, "SPARE_BYTES", spare.nbytes + 10)
+    native.give_back(np.zeros(10))
+    assert list(native.SPARE) == [((10,), np.float64)]
 
 
 def test_large_copies_that_lie_in_files_are_whole(monkeypatch):

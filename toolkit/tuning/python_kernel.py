@@ -102,7 +102,7 @@ class PythonKernel(Kernel):
 
     @property
     def __call__(self) -> Any:  # type: ignore[override]
-        """Python calls what this gives. So a call has no frame of ours, which would cost time and depth of recursion."""
+        """Python calls what this gives, so no frame of ours costs time or depth of recursion."""
         return self.noted if WATCHES or self.knobs else self.call
 
     def noted(self, /, *arguments: Any, **keywords: Any) -> Any:

@@ -32,6 +32,8 @@ API = {
     "PyGILState_Ensure": (INT,), "PyGILState_Release": (ir.VoidType(), INT), "PyErr_CheckSignals": (INT,),
 }  # fmt: skip
 BUILT_INS: dict[str, Any] = {}  # by symbol; machine code is never freed
+SPARE: dict[Any, Any] = {}  # temporaries that no call is using, by shape and type
+SPARE_BYTES = 64 << 20
 LINKING = threading.RLock()
 
 
@@ -201,6 +203,20 @@ def in_rows(flat: Any, lengths: Any) -> Any:
     return flat[: rows * size].reshape((rows, max(lengths[0], 0), max(lengths[-1], 0)))
 
 
+def borrowed(shape: tuple[int, ...], dtype: Any) -> Any:
+    """An array for a temporary. New memory costs a fault for each page, which can take longer than the nest does."""
+    return array if (array := SPARE.pop((shape, dtype), None)) is not None else np.empty(shape, dtype)
+
+
+def give_back(*arrays: Any) -> None:
+    """Keep temporaries for the next call. Those that have waited longest go first."""
+    SPARE.update({(array.shape, array.dtype.type): array for array in arrays if array.nbytes <= SPARE_BYTES})
+    room = SPARE_BYTES
+    for key, array in reversed(SPARE.copy().items()):
+        if (room := room - array.nbytes) < 0:
+            SPARE.pop(key, None)
+
+
 def saved(array: Any, *ranges: Sequence[int]) -> tuple[Any, Any]:
     """The part of an array between these indices of each axis, and a copy of it. A negative index stands for any."""
     part = array[
@@ -236,6 +252,7 @@ def errors_matter() -> bool:
 
 VOCABULARY = {"np": np, "math": math, "Exit": Exit, "in_threads": in_threads, "in_rows": in_rows}
 VOCABULARY |= {"python_type": python_type, "native": native, "saved": saved}
+VOCABULARY |= {"borrowed": borrowed, "give_back": give_back}
 
 
 def hosting(fetch: Any, makers: Sequence[Any], outputs: Mapping[str, str]) -> Callable[[Any], Any]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ast
 import copy
+import functools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,6 +23,7 @@ from toolkit.loops.tree import Access, Affine, Expr, Local, Names, accesses, ass
 from toolkit.loops.writing.calls import SiteWriter, indented
 
 NO_LIMIT = 2**61
+MANY_CELLS = 16384  # from about here on, the C library gives an array's memory back to the system
 KINDS = {"int64": "int", "float64": "float", "bool": "bool"}
 
 
@@ -55,13 +58,23 @@ class PythonSiteWriter(SiteWriter):
         if prelude:
             lines += ["try:", *indented(prelude), "except (ArithmeticError, TypeError, ValueError):", "    return None"]
         tests.append(f"{self.name['fits']}({', '.join(site.inputs)})")
-        lines += [f"if not ({' and '.join(tests)}):", "    return None", *self.work(), *self.ending()]
+        lines += [f"if not ({' and '.join(tests)}):", "    return None", *self.work()]
+        lines += [f"give_back({', '.join(self.temporaries)})"] if self.temporaries else []
+        lines += self.ending()
         return "\n".join([f"def {name}({', '.join([*parameters, *limits])}):", *indented(lines)])
 
     @property
     def changed(self) -> list[str]:
         """The inputs that it writes."""
         return sorted(written(self.site.body) & self.site.inputs.keys())
+
+    @functools.cached_property
+    def temporaries(self) -> list[str]:
+        """The large arrays that it makes, and that no result shows."""
+        site, shown = self.site, {name for result in self.site.results.values() for name in result.needs}
+        made = [step.what for step in site.steps if isinstance(step.what, Local) and not step.depth]
+        cells = {a.name: math.prod(n.given(site.observed.values).constant or 1 for n in a.shape) for a in made}
+        return [name for name in cells if name not in shown and name not in site.rings and cells[name] >= MANY_CELLS]
 
     def guards(self) -> list[str]:
         site, conditions = self.site, list(self.conditions)
@@ -137,7 +150,8 @@ class PythonSiteWriter(SiteWriter):
         return [*emitter.lines[:head], *opening, *indented(emitter.lines[head:], around[-1].depth)]
 
     def allocation(self, array: Local) -> list[str]:
-        return [f"{array.name} = np.empty({', '.join(self.shape_and_dtype(array))})"]
+        maker = "borrowed" if array.name in self.temporaries else "np.empty"
+        return [f"{array.name} = {maker}({', '.join(self.shape_and_dtype(array))})"]
 
     def name_of(self, nest: Nest) -> str:
         return self.functions["tuned_nest" if self.specialises and nest.scheduled else "nest", id(nest)]
