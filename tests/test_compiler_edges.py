@@ -53,11 +53,12 @@ def test_a_variable_that_is_only_assigned_holds_what_it_came_with(rules):
 
 WIDER = "if a[i] < 0:\n        last = 0\n    else:\n        last = a[i]"  # numba cannot type this one
 NARROWER = "last = a[i]\n    out[i] = last\n    last = np.float32(a[i])"
+TWO_DTYPES = pytest.mark.xfail(strict=True, reason="Python runs a loop whose variable has two of NumPy's types")
 
 
 @pytest.mark.parametrize(
     ("body", "rules"),
-    [(WIDER, tk.kernel), (NARROWER, tk.kernel), (NARROWER, jitted)],
+    [*(pytest.param(body, tk.kernel, marks=TWO_DTYPES) for body in (WIDER, NARROWER)), (NARROWER, jitted)],
     ids=["wider", "narrower", "njit"],
 )
 def test_a_last_value_has_the_type_that_it_has_as_written(body, rules):

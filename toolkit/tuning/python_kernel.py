@@ -101,7 +101,7 @@ class PythonKernel(Kernel):
         return {name: config.get(name, values[0]) for name, values in self.knobs.items()}
 
     @property
-    def __call__(self) -> Any:  # type: ignore[override]
+    def __call__(self) -> Any:
         """Python calls what this gives, so no frame of ours costs time or depth of recursion."""
         return self.noted if WATCHES or self.knobs else self.call
 
