@@ -140,13 +140,18 @@ def test_an_exact_square_of_a_single_number_is_the_c_librarys(eager):
             [rng.random(400), np.zeros(400), 20],
         ),
         (
+            "a, out, n",
+            "for i in range(1, n):\n    for j in range(n):\n        at = i * n + j\n        out[at] = a[at - n]",
+            [rng.random(400), np.zeros(400), 20],
+        ),
+        (
             "a",
             "least, where = np.inf, -1\nfor i in range(len(a)):\n    gap = 0.0\n    for d in range(a.shape[1]):\n"
             "        gap += a[i, d]\n    if gap < least:\n        least, where = gap, i\nreturn least, where",
             [table],
         ),
     ],
-    ids=["flat indices", "a running minimum"],
+    ids=["flat indices", "a named flat index", "a running minimum"],
 )
 def test_plain_loops_are_scheduled_whole(parameters, body, arguments, eager):
     kernel = kernel_of(parameters, body)

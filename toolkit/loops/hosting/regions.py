@@ -37,7 +37,7 @@ from toolkit.loops.tree import ENDLESS, Assign, Loop, Names, Op, Refusal, access
 
 FIRST = FORMS[0]
 # A loop that keeps its order is left to Python if each step does so much, as the loops inside it are then scheduled.
-HEAVY_STEP, HEAVY_ARRAY_STEP = 10_000, 1000
+HEAVY_STEP, HEAVY_ARRAY_STEP = 20_000, 1000
 LONGEST_TIME_LOOP = 2e9  # statements run in a time loop that is tuned as one region
 
 

@@ -49,6 +49,7 @@ from toolkit.loops.tree import (
     cast,
     evaluated,
     loaded,
+    subexpressions,
     variables,
     walk,
     with_blocks,
@@ -353,7 +354,7 @@ class StatementReader(ExpressionReader):
         elif self.rules.numpy and not isinstance(value, Scalar | list):
             raise Unsupported(f"{name} is given neither a number nor an array")
         elif self.is_alias(name, value):
-            scope.bindings[name] = self.kept(value)
+            scope.bindings[name] = value if of_counters(value) else self.kept(value)
         elif isinstance(value, Scalar | list):
             self.assign_variable(name, value)
         else:
@@ -407,7 +408,7 @@ class StatementReader(ExpressionReader):
         once = self.scope.assignments[name] == 1 and name not in self.scope.variables
         kinds = {str(self.scope.type_of(use)) for use in self.scope.uses.get(name, ())}
         plain = (self.rules.numpy or kinds <= {"int64"}) if isinstance(value, Affine) else not isinstance(value, Scalar)
-        plain = plain or (self.rules.numpy and self.text_of(value) is not None)
+        plain = plain or (self.rules.numpy and (self.text_of(value) is not None or of_counters(value)))
         return once and plain and (bool(self.calling) or name not in self.live)
 
     def variable_named(self, name: str, seen: Any) -> Any:
@@ -525,6 +526,12 @@ def is_index(value: Any) -> bool:
     if isinstance(value, list):
         return all(map(is_index, value))
     return isinstance(value, Affine) or (isinstance(value, Op) and value.op == "+" and value.kind == "int64")
+
+
+def of_counters(value: Any) -> bool:
+    """Whether it is one of Python's integers that only counters and sizes decide, such as `i * n + j`."""
+    parts = subexpressions(value) if isinstance(value, Op) and value.op == "own" else [None]
+    return all(isinstance(part, Affine) or getattr(part, "op", "") in ("own", "+", "-", "*") for part in parts)
 
 
 def hazardous(body: Body, array: str) -> bool:
