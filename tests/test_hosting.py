@@ -110,6 +110,8 @@ PROGRAMS = {
         [row, 2],
     ),
     "the larger complex number": ("a", "a *= 2\nfor i in range(1, 9):\n    a[i] += max(a[i - 1], a[0])", [row * 1j]),
+    "a column in a row": ("a, p, q", "a += 1\na[p] = a[:, q]\nreturn a * 2", [table[:, :20].copy(), 1, 2]),
+    "steps that differ": ("a", "a += 1\na[::2] = a[:15]\na[4:19] = a[::2]\nreturn a * 2", [row]),
     "an empty axis": ("a, b", "return np.roll(np.outer(a, b), -1, axis=0)", [row, row], [row, row[:0]]),
 }  # fmt: skip
 

@@ -505,6 +505,8 @@ class StatementReader(ExpressionReader):
             self.fill(place, value)
         if in_order or not hazardous(sealed(direct), place.base):
             self.out += direct
+        elif self.rules.numpy and crosses(place, value):
+            raise Unsupported("NumPy copies between these overlapping lines cell by cell, so its order shows")
         elif place.mask and place.mask.base == place.base:
             raise Unsupported("its mask is a view of the array that it writes, so the order of the stores shows")
         else:
@@ -532,6 +534,19 @@ def of_counters(value: Any) -> bool:
     """Whether it is one of Python's integers that only counters and sizes decide, such as `i * n + j`."""
     parts = subexpressions(value) if isinstance(value, Op) and value.op == "own" else [None]
     return all(isinstance(part, Affine) or getattr(part, "op", "") in ("own", "+", "-", "*") for part in parts)
+
+
+def crosses(place: Array, value: Any) -> bool:
+    """Whether a view is stored in a line of the same array that has another stride, as in `a[i] = a[:, j]`."""
+    if place.ndim != 1 or not isinstance(value, Array) or value.base != place.base:
+        return False
+
+    def steps(view: Array) -> list[int]:
+        cell = flattened(view.cell([*[Affine()] * (view.ndim - 1), Affine.of("the step")]))[0]
+        parts = [list(subexpressions(index)) for index in getattr(cell, "indices", ())]
+        return [sum(part["the step"] for part in index if isinstance(part, Affine)) for index in parts]
+
+    return steps(place) not in (theirs := steps(value), [-step for step in theirs])
 
 
 def hazardous(body: Body, array: str) -> bool:
