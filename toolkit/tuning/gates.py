@@ -86,9 +86,8 @@ class Gate:
         self.refusal: Refusal | None = None  # why its loop is not compiled
         self.inside, self.entries, self.warns_at = True, 0, 0.0
         self.race_at = self.race_gap = FIRST_RACE if block.is_loop and not host.eager else sys.maxsize
-        self.to_beat = self.lead = (
-            0.0  # while Python runs a loop in its code's place: that code's seconds, and the gain
-        )
+        # While Python runs a loop in its code's place: that code's seconds, and the seconds gained so far.
+        self.to_beat = self.lead = 0.0
         self.reopen(timing=True)
 
     def reopen(self, timing: bool) -> None:
@@ -182,12 +181,15 @@ class Gate:
     def bounds(self) -> Bounds:
         return bounds_in([self.block.statements[0]])[0]
 
+    def needs_inner_gates(self) -> bool:
+        return any(gate.gated or gate.timing for gate in self.inner)
+
     def end(self) -> None:
         """Count the time of a pass that Python made. Hot statements are looked at in the next, ever more rarely."""
         if self.to_beat:
             self.lead = min(self.lead + self.to_beat - (self.clock() - self.began), 100 * self.to_beat)
             self.to_beat *= self.lead > 0
-            self.inside = any(gate.gated or gate.timing for gate in self.inner)
+            self.inside = self.needs_inner_gates()
             return
         self.spent, self.passes = self.spent + self.clock() - self.began, self.passes + 1
         if self.refusal and self.spent > self.warns_at:
@@ -205,4 +207,4 @@ class Gate:
         else:
             self.timing = True not in self.open
         if self.inner and not self.block.around and (self.inside or self.hot):
-            self.inside = any(gate.gated or gate.timing for gate in self.inner)
+            self.inside = self.needs_inner_gates()

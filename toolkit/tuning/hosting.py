@@ -72,7 +72,7 @@ class Host:
         refusal: Any = gate.refusal
         steps = max((inner.passes + inner.entries for inner in gate.inner), default=0)
         is_scalar = not any(own.refusal or (any(own.versions) and not own.block.is_loop) for own in gate.inner)
-        stopped = not any(own.gated or own.timing for own in gate.inner)  # its steps were too brief to count
+        stopped = not gate.needs_inner_gates()  # its steps were too brief to count
         is_scalar = is_scalar and getattr(refusal, "is_fault", True)  # or Looplab chose to schedule the loops inside
         if gate.spent > SLOW_LOOP and is_scalar and (stopped or gate.spent < SCALAR_STEP * steps):
             cause = f"this loop runs at Python's speed, as {refusal.reason}"
