@@ -1,5 +1,6 @@
 """What tuning itself costs: python benchmarks/overheads.py [trials] [candidates] [memory] [jit]"""
 
+import dataclasses
 import functools
 import os
 import sys
@@ -14,7 +15,7 @@ import psutil
 import toolkit as tk
 from toolkit.compiler.target import host
 from toolkit.features.statistics import loop_statistics
-from toolkit.heuristic.policy import Policy
+from toolkit.heuristic.policy import shipped
 from toolkit.lab.heuristic.suite import sample
 from toolkit.lab.statistics import mean_interval
 from toolkit.models.pretrained import load_prior
@@ -49,8 +50,10 @@ def memory() -> None:
 
 
 def jit() -> None:
-    """On the suite's programs, with a policy that keeps the default everywhere; each side goes first by turns."""
-    policy, seconds = Policy.untrained(host().instructions), np.zeros((40, 2))
+    """On the suite's programs, with the shipped policy made too wary to leave the default. The sides take turns."""
+    own = shipped(host().instructions)
+    assert own is not None
+    policy, seconds = dataclasses.replace(own, odds=np.inf), np.zeros((40, 2))
     sides: list[Any] = [functools.partial(tk.jit, policy=policy), numba.njit]
     for number, program in enumerate(sample()):
         types = tuple(map(numba.typeof, program.cases()[0]))

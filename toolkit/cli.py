@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from toolkit.tuning.run import Run
 
 SEARCHERS = ("guided", "genetic", "annealing", "random")
-GROUPS = ("", "spaces", "corpus", "sizes", "live", "fewshot", "heuristic", "generated", "hard")
+GROUPS = ("", "spaces", "corpus", "sizes", "live", "fewshot", "heuristic", "generated", "unseen", "hard")
 RUN_HELP = """Run a script, or a module after -m, as `python` would, with its hot regions compiled. Options of Looplab's
 stand before the script, and the program's own arguments after it."""
 TUNE_HELP = """Run a script once and tune its hot regions, as in `looplab tune script.py --seconds 60 -- ARGUMENTS` or

@@ -14,6 +14,8 @@ from toolkit.lab import learned_features as learned_features
 from toolkit.lab import neural as neural
 from toolkit.lab.comparison import Comparison as Comparison
 from toolkit.lab.datasets import load_datasets as load_datasets
+from toolkit.lab.first_guess import first_guesses as first_guesses
+from toolkit.lab.first_guess import losses_by_cause as losses_by_cause
 from toolkit.lab.heuristic import evaluation as evaluation
 from toolkit.lab.heuristic.qtable import QTable as QTable
 from toolkit.lab.heuristic.table import load_timings as load_timings

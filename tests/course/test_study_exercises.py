@@ -48,8 +48,16 @@ def test_few_shot():
         s: fewshot_race.to_reach(results, slack=s).query("method == 'copula'")["trial"].mean() for s in (0, 0.02, 2)
     }
     graded("few_shot.nearly_there", results, right=trials[0.02], wrong={"a slack": trials[0], "0.02": trials[2]})
-    last = results.query("trial == 300").eval("written / best")
+    last = results.query("trial == 30").eval("written / best")
     graded("few_shot.least_speed_up", results, right=last.min(), wrong={"upside": 1 / last.max(), "mean": last.mean()})
+
+
+def test_first_guess():
+    shares = pd.DataFrame({"suggestion": [0.5, 0.85, 1, 1], "rule of thumb": [0.9, 0.5, 0.6, 0.7], "family": [*"abbc"]})
+    wrong = {"Turn the ratio": 3, "fastest schedule": 2, "their count": 0.25}
+    graded("first_guess.slower_than_the_rule", shares, right=np.int64(1), wrong=wrong)
+    graded("first_guess.hardest_family", shares, right="a", wrong={"another family": "b", "one family": ["a", "b"]})
+    assert tk.check("first_guess.hardest_family", ["a"], shares)
 
 
 def test_learned_features():

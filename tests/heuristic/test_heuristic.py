@@ -103,7 +103,7 @@ def test_the_state_tells_strides_and_sums_apart():
         function = tk.jit(column_sums, policy=always("default"))
         function(np.asarray(random(3, 4), order=order))
         counts.append(dict(zip(COUNTS, choice(function).state, strict=True)))
-    assert len(COUNTS) == 52
+    assert len(COUNTS) == 56
     assert [(c["strided loads"], c["contiguous loads"]) for c in counts] == [(2, 0), (0, 2)]
     assert [counts[0][name] for name in ("depth", "ordered sums", "contiguous in an outer loop")] == [2, 1, 2]
 
@@ -141,6 +141,21 @@ def test_the_ranker_sees_the_first_calls_sizes_and_leaves_its_arguments_alone():
         assert (out == shape[1]).all()
         lanes.append(choice(ours).detail.partition("vectorise ")[2][:1])
     assert lanes == ["j", "i"]
+
+
+def test_the_forecast_is_part_of_the_state_and_leaves_no_trace(capsys):
+    def noisy_sums(a, out):
+        for j in range(a.shape[1]):
+            for i in range(a.shape[0]):
+                out[j] += a[i, j]
+        out[0] += 0 * np.random.random()
+        print("once")
+
+    ours, out, before = tk.jit(noisy_sums), np.zeros(600), np.random.get_state()[1:3]
+    ours(np.ones((500, 600)), out)
+    assert (out == 500).all() and capsys.readouterr().out == "once\n"
+    assert all(map(np.array_equal, before, np.random.get_state()[1:3]))
+    assert choice(ours).state[COUNTS.index("forecast gain")] >= 4  # twice as fast
 
 
 def test_a_width_reorders_a_sum_only_under_fastmath_even_inside_a_caller(capfd):

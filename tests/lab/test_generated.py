@@ -3,20 +3,25 @@
 import dataclasses
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.linear_model import Ridge
 
 import toolkit as tk
+from toolkit.compiler.schedules.space import ScheduleSpace
 from toolkit.features.statistics import NAMES, loop_statistics
-from toolkit.lab import corpus, transfer
+from toolkit.lab import corpus, first_guess, transfer
 from toolkit.lab.datasets import folder, load_datasets, read_json
 from toolkit.lab.heuristic.suite import TEST, TRAINING
 from toolkit.lab.programs.families import FAMILIES
 from toolkit.lab.programs.generator import generate
+from toolkit.lab.programs.regions import REGIONS
 from toolkit.lab.programs.tasks import recorded_task
 from toolkit.models.nest_costs import Examples
 from toolkit.models.pretrained import SHIPPED, for_programs, load_prior
-from toolkit.search.favourites import favourites
+from toolkit.search import favourites
+from toolkit.search.portfolio import Portfolio
+from toolkit.search.unseen import Unseen
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +43,15 @@ def test_programs_repeat_for_a_seed_and_run_as_plain_python():
             assert all(np.isfinite(value).all() for value in arguments)
 
 
+def test_regions_of_every_family_run_as_plain_numpy():
+    made = [generate(seed, work=2000, region=True) for seed in range(40)]
+    assert {program.family for program in made} == {family.__name__ for family in REGIONS}
+    for program in made:
+        result = program.function(*(arguments := program.example()))
+        results = () if result is None else result if isinstance(result, tuple) else (result,)
+        assert all(np.isfinite(value).all() for value in (*arguments, *results))
+
+
 def test_a_recording_resumes_and_its_rows_show_their_source(tmp_path, monkeypatch):
     monkeypatch.setenv("LOOPLAB_DATASETS", str(tmp_path))
     monkeypatch.setattr(corpus, "ROUNDS", (range(23, 24),))  # a program with few schedules
@@ -54,7 +68,7 @@ def test_the_corpus_is_large_sound_and_apart_from_the_policys_programs():
     files = list((folder() / "generated").iterdir())
     shards = [(name, shard) for path in files for name, shard in read_json(path)["shards"].items()]
     seeds = {int(name.rpartition("-")[2]) for name, _ in shards}
-    assert len(seeds) >= 1000 and not seeds & {*TRAINING, *TEST}
+    assert len(seeds) >= 1000 and not seeds & {*TRAINING, *TEST, *corpus.UNSEEN_SEEDS}
     assert sum(row[-2] == "ok" for _, shard in shards for row in shard["rows"]) >= 60_000
     assert sum(path.stat().st_size for path in files) < 25e6 and SHIPPED.stat().st_size < 3e6
 
@@ -95,12 +109,52 @@ def test_the_statistics_see_gathers_masks_and_shared_loads():
     assert statistic(grid, "aliased_streams", rows=4) > 0
 
 
-def test_favourites_differ_and_a_suggestion_beats_most_of_a_space():
+def test_a_suggestion_beats_most_of_a_space():
     table = tk.load_dataset("convolution")
-    points = favourites(table.space, load_prior(), 5, np.random.default_rng(0))
-    seconds = [table.trials[table.row(config)].seconds for config in table.space.configs(points)]
-    assert len(np.unique(points, axis=0)) == 5
-    assert seconds[0] < np.quantile([trial.seconds for trial in table.trials], 0.1)
+    seconds = table.trials[table.row(favourites.best_of(table.space, load_prior(), 3))].seconds
+    assert seconds < np.quantile([trial.seconds for trial in table.trials], 0.1)
+
+
+def test_a_knob_leaves_the_rule_of_thumb_only_if_that_promises_more_than_the_toll():
+    recorded = tk.load_dataset("corpus/matmul-1-float32-native").space
+    space = ScheduleSpace(recorded.summaries, recorded.target)
+
+    class Unrolling:
+        def __init__(self, gain):
+            self.gain = gain
+
+        def predict(self, features):
+            return -self.gain * (features[:, NAMES.index("unroll")] == 2)
+
+    assert favourites.favourite(space, Unrolling(favourites.TOLL / 2)) == space.default
+    assert favourites.favourite(space, Unrolling(1.0))["unroll"] == 2
+
+
+def test_first_trials_that_are_chosen_together_differ_more_than_the_best_scored():
+    recorded, rng = tk.load_dataset("corpus/matmul-1-float32-native").space, np.random.default_rng(0)
+    space = ScheduleSpace(recorded.summaries, recorded.target)
+    portfolio, none = Portfolio(space, load_prior(), rng), space.points([])
+    together = portfolio.picks(none, np.zeros(0), none, Unseen(space, rng), 8)
+    best = portfolio.points[np.argsort(portfolio.score(portfolio.points))[:8]]
+
+    def tiles(points):
+        return {(config["vector"], config["rows"], config["vectors"]) for config in space.configs(points)}
+
+    assert len(set(space.keys(together))) == 8 and len(tiles(together)) > len(tiles(best))
+
+
+def test_a_first_guess_is_raced_against_a_long_search(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOOPLAB_DATASETS", str(tmp_path))
+    assert corpus.record_round("unseen", 0, [23], lambda: str(SHIPPED), np.inf)
+    shares = first_guess.first_guesses(load_datasets("unseen"))
+    rungs = shares[["suggestion", "eight trials", *first_guess.RUNGS.values()]].to_numpy()
+    assert rungs.shape == (1, 6) and 0 < rungs.min() <= rungs.max() == 1
+
+
+def test_a_loss_is_split_by_its_causes_and_no_rung_counts_as_a_gain():
+    rungs = {"suggestion": 0.25, "best tiles": 0.5, "best vector loop": 0.4, "long search": 1.0, "fastest": 1.0}
+    losses = first_guess.losses_by_cause(pd.DataFrame([rungs])).iloc[0]
+    assert np.exp(losses).to_dict() == pytest.approx({"tiles": 2, "vector loop": 1, "form": 2, "noise": 1})
 
 
 def test_a_prior_gets_the_features_that_it_was_fitted_on():

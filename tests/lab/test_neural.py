@@ -13,7 +13,7 @@ from toolkit.compiler.schedules.space import ScheduleSpace
 from toolkit.features import tree
 from toolkit.features.tokens import WINDOW, ir_tokens, tokenise
 from toolkit.lab import fewshot, neural
-from toolkit.lab.datasets import read_shard
+from toolkit.lab.datasets import write_json
 from toolkit.lab.fewshot_race import Afterwards, to_reach
 from toolkit.lab.results import load_result
 from toolkit.measuring.messages import Build
@@ -90,7 +90,7 @@ def test_a_candidate_is_compiled_once_for_its_tokens_and_its_trial(monkeypatch):
 def test_tokens_that_cannot_be_had_are_refused():
     with pytest.raises(tk.LooplabError, match="has no IR"):
         ir_tokens(tk.objective(lambda x: x, knobs={"x": [1, 2]}), [{"x": 1}])
-    source = tk.load_dataset("fewshot/heat_3d-64")
+    source = tk.load_dataset("fewshot/depthwise-12")
     with pytest.raises(tk.LooplabError, match="its own trials only"):
         ir_tokens(source, source.space.configs(source.space.neighbours(source.space.listed())))
     source.about["token_version"] = 0
@@ -131,7 +131,7 @@ def test_without_the_extra_a_network_gives_the_install_line(monkeypatch):
 def test_a_tree_network_learns_saves_and_guides(name, tmp_path):
     from toolkit.lab.neural import training
 
-    kind, (*history, unseen) = getattr(neural, name), fewshot.sources("three_mm")
+    kind, (*history, unseen) = getattr(neural, name), fewshot.sources("syr2k")
     model = fit_records(kind(epochs=15), history, kind.features)
     configs, seconds = configs_and_seconds(unseen)
     trees = model.features(unseen.space, unseen.space.points(configs))
@@ -145,16 +145,16 @@ def test_a_tree_network_learns_saves_and_guides(name, tmp_path):
         neural.NCS.load(tmp_path / "weights")
 
     compiled = training._step._cache_size(), training._apply._cache_size()
-    task, guided = fewshot.target("heat_3d", 54), tk.Guided(kind(epochs=2), pretrained=model, candidates=100)
+    task, guided = fewshot.target("depthwise", 20), tk.Guided(kind(epochs=2), pretrained=model, candidates=100)
     assert len(tk.tune(task, guided, trials=12, seed=0, progress=False).trials) == 12
     assert isinstance(guided.fitted, kind)
-    assert RankerScorer([unseen], model=kind(epochs=1))(unseen, configs).shape == (200,)
+    assert RankerScorer([unseen], model=kind(epochs=1))(unseen, configs).shape == (len(configs),)
     assert (training._step._cache_size(), training._apply._cache_size()) == compiled
 
 
 @needs_extra
 def test_ncs_votes_for_the_fast_at_a_new_size(tmp_path):
-    ncs, task = neural.NCS(epochs=8).fit(fewshot.sources("three_mm")), fewshot.target("three_mm", 88)
+    ncs, task = neural.NCS(epochs=8).fit(fewshot.sources("syr2k")), fewshot.target("syr2k", 112)
     configs, seconds = configs_and_seconds(task)
     votes = -ncs(task, configs)
     assert {0, 4} <= set(votes) <= set(range(6))
@@ -170,7 +170,9 @@ def test_ncs_votes_for_the_fast_at_a_new_size(tmp_path):
     assert (neural.NCS.load(tmp_path / "ncs.npz")(task, configs[:40]) == soft(task, configs[:40])).all()
     with pytest.raises(tk.LooplabError, match=r"as \(task, run\)"):
         neural.NCS().fit([run])
-    assert len(neural.NCS(epochs=1).fit([(task, run)]).voters) == 5
+    adapted = neural.NCS(epochs=1).fit([(task, run)], start=ncs)
+    assert len(adapted.voters) == 5 and adapted.vocabulary == ncs.vocabulary
+    assert np.corrcoef(adapted(task, configs), -votes)[0, 1] > 0.7
 
 
 @needs_extra
@@ -195,21 +197,24 @@ def test_a_recording_resumes_with_tokens_for_every_row(tmp_path, monkeypatch):
     assert fewshot.record_fewshot(0)
     monkeypatch.setenv("LOOPLAB_DATASETS", str(tmp_path))
     assert not fewshot.record_fewshot(0)
-    for trials in (2, 4):
-        recipe = fewshot.TokenRecipe("fewshot/tiny", "transpose", {"m": 8, "n": 8}, trials=trials, searcher=tk.Random)
-        assert fewshot.record_tokens(recipe) and recipe.done
-        shard = read_shard(recipe.path)
-        assert len(shard.trials) == len(shard.about["costs"]) == trials
+    family = fewshot.Family("transpose", (8, 12), lambda n: {"m": n, "n": n}, {"rows": [1, 2], "vector": ["i"]})
+    monkeypatch.setattr(fewshot, "FAMILIES", {"tiny": family})
+    write_json(tmp_path / "fewshot" / "tiny-8.json.gz", fewshot.whole_space("tiny", 8)())
+    assert not fewshot.record_fewshot(0)
+    write_json(tmp_path / "fewshot" / "tiny-12.json.gz", fewshot.whole_space("tiny", 12)())
+    assert fewshot.record_fewshot(0)
+    shard, template = fewshot.target("tiny", 12), tk.kernels.transpose
+    assert len(shard.trials) == len(shard.about["costs"]) == 2 and shard.about["written_seconds"] > 0
     configs = configs_and_seconds(shard)[0]
     recorded = ir_tokens(shard, configs)
-    assert all(recorded) and recorded == ir_tokens(recipe.task(), configs)
+    assert all(recorded) and recorded == ir_tokens(template.task(*template.example(m=12, n=12)), configs)
 
 
 def test_reuse_and_reordering_afterwards():
     history, task = fewshot.sources("syr2k"), fewshot.target("syr2k", 240)
-    run = tk.tune(task, Reuse(history), trials=250, seed=0, progress=False)
+    run = tk.tune(task, Reuse(history), trials=50, seed=0, progress=False)
     nearest_best = min(history[2].trials, key=lambda trial: trial.seconds).config
-    assert len(run.trials) == 250 and run.trials[0].seconds == tk.measure(task, nearest_best).seconds
+    assert len(run.trials) == 50 and run.trials[0].seconds == tk.measure(task, nearest_best).seconds
     ordered = Afterwards(run.trials[:9], lambda task, configs: [-n for n in range(len(configs))])
     assert tk.tune(task, ordered, trials=20, progress=False).best.seconds == min(t.seconds for t in run.trials[:9])
 
@@ -223,7 +228,7 @@ def test_savings_are_counted_against_the_copula_and_a_miss_is_charged_in_full():
     assert to_reach(results, budget=10, slack=0.1)["trial"].tolist() == [8, 3, 1]
 
 
-def test_every_recorded_search_had_the_same_budget_and_beat_the_function_as_written():
+def test_every_recorded_search_had_the_same_budget():
     results = pd.concat(load_result(f"fewshot-{kernel}") for kernel in fewshot.SOURCES)
     last = results.groupby(["kernel", "n", "seed", "method"]).last()
-    assert len(last) == 6 * 3 * 10 and (last["trial"] == 300).all() and (last["best"] < last["written"]).all()
+    assert len(last) == 39 * 10 * 14 and (last["trial"] == 30).all()

@@ -45,10 +45,10 @@ def test_finished_runs_make_a_comparison():
     np.testing.assert_allclose(race.summary()["share"], [1, 0.25])
 
 
-@pytest.mark.parametrize("group", ["generated", "hard"])
+@pytest.mark.parametrize("group", ["generated", "unseen"])
 def test_the_command_records_one_group(group, monkeypatch, capsys):
     recorded = []
-    for name in ("fewshot", "generated", "hard", "heuristic"):
+    for name in ("fewshot", "generated", "hard", "unseen", "heuristic"):
         monkeypatch.setattr(recordings, f"record_{name}", lambda seconds, name=name: not recorded.append(name))
     assert cli.main(["record", group, "--seconds", "0"]) == 0
     assert recorded == [group] and capsys.readouterr().out == "Complete.\n"

@@ -38,6 +38,13 @@ def test_slow_compilation_ends_the_search_sooner_but_never_before_half_time():
     assert not overdue(600, nests=999)
 
 
+def test_no_build_is_begun_that_would_have_to_be_cut_off():
+    def stops(longest):
+        return Deadline(time.monotonic() + 200, 1000, nests=1, longest=longest).leaves_no_build()
+
+    assert not stops(100) and stops(300)
+
+
 def test_an_overdue_search_compiles_no_more_and_keeps_its_workers_for_the_finals():
     task = tk.kernels.matvec.task(*tk.kernels.matvec.example(m=32, n=32))
     with closing(task.measurer()) as measurer:

@@ -54,7 +54,7 @@ def _brand() -> str:
 
 def _caches() -> tuple[int, int, int]:
     """Linux says; elsewhere typical sizes serve, since they only feed the cost model."""
-    sizes = {1: 32 << 10, 2: 1 << 20, 3: 8 << 20}
+    sizes = {1: 32 << 10, 2: 1 << 20, 3: 32 << 20}
     for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         with contextlib.suppress(OSError, ValueError):
             level, kind, size = ((folder / name).read_text("utf-8").strip() for name in ("level", "type", "size"))

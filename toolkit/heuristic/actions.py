@@ -19,6 +19,7 @@ class Action:
     short_sums: bool = False  # expect few steps in each reduction, so that the lanes go to a loop around it
     light: bool = False  # one vector and a few rows, in place of as many as the registers hold
     ranked: bool = False  # the ranker chooses the form and the schedules, for the first call's sizes
+    climbs: bool = True  # whether it looks beyond the rules of thumb
 
 
 ACTIONS = (
@@ -31,9 +32,10 @@ ACTIONS = (
     Action("outer schedule", schedule=True, short_sums=True),
     Action("light schedule", schedule=True, light=True),
     Action("ranker's choice", schedule=True, ranked=True),
+    Action("ranker's rule of thumb", schedule=True, ranked=True, climbs=False),
 )
 NAMES = tuple(action.name for action in ACTIONS)
 EVERY = tuple(range(len(ACTIONS)))
 WIDTHS = tuple(number for number in EVERY if not ACTIONS[number].schedule)
 FIRST_RELEASED = 8  # later actions only add to the end, and count as refused in an earlier table
-CHIEF = tuple(map(NAMES.index, ("default", "schedule", "ranker's choice")))  # those of the shipped policies
+CHIEF = (0, *(number for number in EVERY if ACTIONS[number].ranked))  # those of the shipped policies

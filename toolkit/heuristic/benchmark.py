@@ -58,8 +58,8 @@ def compiled(
 
 
 def key_of(choice: Decision) -> str:
-    """A text that is equal for equal schedules. The ranker's is specialised to its sizes, so equals no other."""
-    return choice.detail and choice.detail + (choice.action if ACTIONS[NAMES.index(choice.action)].ranked else "")
+    """A text that is equal for equal schedules. The ranker's are specialised to their sizes, unlike the others."""
+    return choice.detail and choice.detail + (" ranked" if ACTIONS[NAMES.index(choice.action)].ranked else "")
 
 
 def code_of(function: Any) -> str:

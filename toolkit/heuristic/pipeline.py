@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,8 +15,8 @@ import numba
 from toolkit.compiler.runtime.internals import cache_on_disk, core, hintable_passes, note_first_calls
 from toolkit.compiler.source.definitions import definition
 from toolkit.core.errors import LooplabError
-from toolkit.heuristic.actions import ACTIONS
-from toolkit.heuristic.policy import Policy, State
+from toolkit.heuristic.actions import ACTIONS, Action
+from toolkit.heuristic.policy import FORECASTS, Policy, State, has_work
 from toolkit.heuristic.state import read_state
 
 
@@ -47,6 +48,7 @@ class Advisor:
     failed: Callable[[Exception], None]
     wanted: Callable[[Decision], bool] = lambda choice: True  # the recorder has no use for the same code twice
     examples: dict[Any, Sequence[Any]] = field(default_factory=dict)  # by thread, the call that is being compiled
+    reads_forecasts: bool = True  # they cost a reading of the function, so a policy that ignores them gets none
 
 
 class Replaced(Exception):
@@ -62,6 +64,45 @@ def source_of(function: Any) -> Any:
         return definition(function)
 
 
+class Plans:
+    """The schedules for the function that numba is compiling. If it can have none, each method raises."""
+
+    def __init__(self, state: Any) -> None:
+        self.state, self.forecast = state, functools.cache(self._forecast)
+
+    def check_flags(self) -> None:
+        if self.state.flags.auto_parallel.enabled or self.state.flags.debuginfo or self.state.func_id.is_generator:
+            raise LooplabError("parallel code, debug builds and generators are left to numba")
+
+    def program(self, example: Sequence[Any] | None) -> Any:
+        from toolkit.heuristic.scheduling import read
+
+        state = self.state
+        self.check_flags()
+        if state.advisor.written is None:
+            raise LooplabError("its source cannot be found")
+        if state.locals or any("RecursiveCall" in type(kind).__name__ for kind in state.typemap.values()):
+            raise LooplabError("it calls itself, or overrides types with `locals=`")
+        return read(state.func_id.func, state.advisor.written, state.args, state.flags, example)
+
+    def _forecast(self) -> Any:
+        from toolkit.heuristic.forecast import Forecast
+
+        return Forecast(self.program(self.state.advisor.examples.get(threading.get_ident())))
+
+    def scheduled(self, action: Action) -> tuple[Any, str]:
+        """The function to compile in place of the user's, and its schedule in words."""
+        from toolkit.heuristic.scheduling import by_rule, scheduled
+
+        if action.ranked:
+            forecast = self.forecast()
+            program, space = forecast.program, forecast.space
+            chosen = forecast.favourite if action.climbs else forecast.rule_of_thumb
+        else:
+            space, chosen = by_rule(program := self.program(None), action)
+        return scheduled(self.state.func_id.func, program, space, chosen), space.describe(chosen)
+
+
 @core.compiler_machinery.register_pass(mutates_CFG=False, analysis_only=True)
 class Advise(core.compiler_machinery.AnalysisPass):
     _name = "looplab_advise"
@@ -72,22 +113,18 @@ class Advise(core.compiler_machinery.AnalysisPass):
     def run_pass(self, state: Any) -> bool:
         advisor, flags, made = state.advisor, state.flags, None
         state.advised = True
-        counts = read_state(state.func_ir, state.typemap, flags)
+        counts, plans = read_state(state.func_ir, state.typemap, flags), Plans(state)
+        if advisor.reads_forecasts and has_work(counts):
+            with contextlib.suppress(LooplabError):
+                counts = (*counts[: -len(FORECASTS)], *plans.forecast().counts)
         number, probability = advisor.choose(counts)
         action = ACTIONS[number]
         choice = advisor.choices[tuple(state.args)] = Decision(counts, action.name, probability)
         try:
-            if number and (flags.auto_parallel.enabled or flags.debuginfo or state.func_id.is_generator):
-                raise LooplabError("parallel code, debug builds and generators are left to numba")
+            if number:
+                plans.check_flags()
             if action.schedule:
-                from toolkit.heuristic.scheduling import scheduled
-
-                if advisor.written is None:
-                    raise LooplabError("its source cannot be found")
-                if state.locals or any("RecursiveCall" in type(kind).__name__ for kind in state.typemap.values()):
-                    raise LooplabError("it calls itself, or overrides types with `locals=`")
-                function, example = state.func_id.func, advisor.examples.get(threading.get_ident())
-                made, choice.detail = scheduled(function, advisor.written, state.args, flags, action, example)
+                made, choice.detail = plans.scheduled(action)
             state.metadata["hints"] = (action.width, action.interleave, 0)
         except LooplabError as refusal:
             choice.applied, choice.detail = False, str(refusal)
@@ -143,7 +180,7 @@ def advised_dispatcher(
         cache_on_disk(dispatcher, policy.fingerprint, fingerprint(), fingerprint(Path(__file__).parent))
 
     written = written or source_of(function)
-    advisor = Advisor(policy.choose, written, choices, failed)
+    advisor = Advisor(policy.choose, written, choices, failed, reads_forecasts=policy.reads_forecasts)
     dispatcher = numba.njit(function, **{**options, "cache": False}, pipeline_class=advised(advisor))
     note_first_calls(dispatcher, advisor.examples)
     dispatcher.enable_caching, dispatcher.written = enable_caching, written

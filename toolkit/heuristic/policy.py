@@ -22,6 +22,8 @@ State = tuple[int, ...]
 Floats = NDArray[np.float64]
 
 FORMAT = 1
+# What the ranker expects of its choice, for the first call's sizes. All are logarithms, in quarters of an octave.
+FORECASTS = ("forecast gain", "forecast gain by rule of thumb", "forecast time", "forecast steps in lanes")
 COUNTS = (
     *("depth", "loops", "hot loops", "constant loops", "triangular loops", "bounds from data"),
     *("early exits", "branches", "helper calls", "array operations in loops", "operations around", "accesses around"),
@@ -33,8 +35,9 @@ COUNTS = (
     *("carried floats", "carried integers", "carried by outer loops", "ordered sums", "raising divisions", "fastmath"),
     *("array operators", "array functions", "array slices", "array stores", "array reductions", "matrix products"),
     *("array axes", "while loops"),
+    *FORECASTS,
 )
-FIRST_COUNTS = 44  # later counts only add to the end, and are zero in an earlier table, policy or log
+LENGTHS = (44, 52, len(COUNTS))  # a release only adds counts at the end, which are zero in earlier files
 WORK = [COUNTS.index(name) for name in ("array operators", "array reductions")]
 HIDDEN = (48, 24)
 STEP, DECAY, BORROWED = 0.01, 0.002, 0.25  # Adam's step size, weight decay, and the share of counts made noisy
@@ -45,7 +48,7 @@ BORROWING = {"AVX-512": "AVX2", "NEON": "AVX2"}
 
 
 def padded(state: Sequence[Any]) -> State:
-    return (*state, *[0] * (len(COUNTS) - len(state))) if len(state) == FIRST_COUNTS else tuple(state)
+    return (*state, *[0] * (len(COUNTS) - len(state))) if len(state) in LENGTHS else tuple(state)
 
 
 def widened(states: ArrayLike) -> Floats:
@@ -55,8 +58,13 @@ def widened(states: ArrayLike) -> Floats:
 
 
 def is_known(counts: Any) -> bool:
-    """Whether these are the names of the counts, in this release or the first."""
-    return counts in (list(COUNTS), list(COUNTS[:FIRST_COUNTS]))
+    """Whether these are the names of the counts, in this release or an earlier one."""
+    return any(counts == list(COUNTS[:length]) for length in LENGTHS)
+
+
+def has_work(state: State) -> bool:
+    """Whether the function has a loop or array code."""
+    return any(state[column] for column in (COUNTS.index("depth"), *WORK))
 
 
 def softmax(scores: Floats) -> Floats:
@@ -91,6 +99,10 @@ class Policy:
         layers = [rng.normal(0, (1 / m) ** 0.5, (m + 1, n)) for m, n in itertools.pairwise(sizes)]
         return cls((*layers, np.zeros((sizes[-1] + 1, len(actions)))), np.zeros(len(COUNTS)), (*actions,), instructions)
 
+    @property
+    def reads_forecasts(self) -> bool:
+        return bool(self.limits[-len(FORECASTS) :].any())
+
     def activations(self, states: ArrayLike) -> list[Floats]:
         """The input of each layer, and then the probabilities."""
         found = [np.log1p(np.minimum(widened(states), self.limits))]
@@ -116,12 +128,13 @@ class Policy:
 
     def fitted(self, states: ArrayLike, targets: Floats, rng: np.random.Generator, steps: int = 60) -> Policy:
         """Some steps of Adam on the KL divergence of this network from the `targets`, one row for each state."""
-        counts = np.asarray(states, float)
+        counts = widened(states)
         policy = replace(self, layers=tuple(map(np.copy, self.layers)), limits=counts.max(axis=0))
         means, squares = ([np.zeros_like(layer) for layer in self.layers] for _ in range(2))
         for step in range(1, steps + 1):
             # Some counts are taken from other programs, so that no single one can stand for a family.
             borrowed = np.where(rng.random(counts.shape) < BORROWED, rng.permutation(counts), counts)
+            borrowed[:, -len(FORECASTS) :] = counts[:, -len(FORECASTS) :]
             *inputs, chances = policy.activations(borrowed)
             error = (chances - targets) / len(counts)
             for layer, given, mean, square in reversed(list(zip(policy.layers, inputs, means, squares, strict=True))):

@@ -87,6 +87,7 @@ def read(function: Any, definition: Any, types: Sequence[Any], flags: Any, examp
 
 
 def by_rule(program: Program, action: Action) -> tuple[ScheduleSpace, Config]:
+    """The schedule of an action that does not ask the ranker."""
     summaries = program.summaries
     if action.short_sums:
         summaries = [
@@ -100,22 +101,10 @@ def by_rule(program: Program, action: Action) -> tuple[ScheduleSpace, Config]:
     return space, chosen
 
 
-def by_ranker(program: Program) -> tuple[ScheduleSpace, Config]:
-    from toolkit.models.pretrained import load_prior
-    from toolkit.search.favourites import favourite
-
-    space = ScheduleSpace(program.summaries, host(), forms=program.other_forms)
-    return space, favourite(space, load_prior())
-
-
-def scheduled(
-    function: Any, definition: Any, types: Sequence[Any], flags: Any, action: Action, example: Any = None
-) -> tuple[Any, str]:
-    """A Python function for numba to compile in place of this one, and its schedule in words."""
-    program = read(function, definition, types, flags, example if action.ranked else None)
-    space, chosen = by_ranker(program) if action.ranked else by_rule(program, action)
+def scheduled(function: Any, program: Program, space: ScheduleSpace, chosen: Config) -> Any:
+    """A Python function for numba to compile in place of this one."""
     module = guarded(Module(program, space.schedules(chosen), {FORM: space.form_of(chosen)}, host().vector_bytes))
     made = getattr(load_module(module.linked("final")), module.name["scheduled"])
     # numba's cache and its messages find a function by these names.
     made.__module__, made.__name__, made.__qualname__ = function.__module__, function.__name__, function.__qualname__
-    return made, space.describe(chosen)
+    return made

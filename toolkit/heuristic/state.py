@@ -1,4 +1,4 @@
-"""Computes the policy's input: 52 counts from numba's typed IR. They need no sizes, and no analysis of nests.
+"""Computes the policy's input: the counts that come from numba's typed IR, and need no sizes.
 
 "Hot" loops are the most deeply nested ones. Operations and accesses are counted inside them.
 """

@@ -20,44 +20,67 @@ from toolkit.core.space import Points
 from toolkit.features.statistics import loop_statistics
 from toolkit.lab.batches import in_batches
 from toolkit.lab.datasets import FORMAT, SUFFIX, folder, load_datasets, read_json, write_json
-from toolkit.lab.programs.generator import generate
+from toolkit.lab.programs.generator import Generated, generate
 from toolkit.lab.timing_sheets import Sheet
 from toolkit.measuring.process import Failure
 from toolkit.models.pretrained import SHIPPED, load_prior, train_prior
-from toolkit.search.favourites import CODE, climbed, usual_code, varied
+from toolkit.search.favourites import CODE, SIMILARITY_PENALTY, TOLL, climbed, scorer, usual_code, variations, varied
 from toolkit.search.unseen import Unseen
 
-GROUP = "generated"
-TRIALS, RANDOM, FAVOURED = 50, 0.2, 0.45  # a program's trials, and two shares of them; the rest mutate the fastest
-ROUNDS = (range(250), range(250, 550), range(550, 800), range(800, 1130))  # of seeds
+GROUP, UNSEEN = "generated", "unseen"
+ROUNDS = (  # the seeds of their programs
+    *(range(250), range(250, 550), range(550, 800), range(800, 1130)),
+    *(range(1130, 1224), range(30_000, 30_050), range(1224, 1360)),
+)
+FIRST_REGION, LONG_ROUND = ROUNDS[4].start, 5
+UNSEEN_SEEDS = range(31_000, 31_040)  # no model learns from these, and no setting is chosen on them
 PART = 48  # the programs that every CPU records; each of the others is recorded by one
 
 
-def trials_of(seed: int, prior: str) -> Callable[[], dict[str, Any]]:
+@dataclasses.dataclass(frozen=True)
+class Effort:
+    """The trials for a program with one group of nests, and the shares that are random and the ranker's favourites.
+
+    The rest are changes to the fastest so far, in so many generations.
+    """
+
+    trials: int
+    random: float
+    favoured: float
+    generations: int
+
+
+SHORT, LONG = Effort(40, 0.3, 0.45, 3), Effort(100, 0.2, 0.3, 6)
+
+
+def program_of(seed: int) -> Generated:
+    """From the fifth round on, three programs in five are regions."""
+    return generate(seed, region=seed >= FIRST_REGION and seed % 5 < 3)
+
+
+def trials_of(seed: int, prior: str, effort: Effort = SHORT) -> Callable[[], dict[str, Any]]:
     """In a worker: choose, compile and verify one program's schedules. Returns the function that times them."""
-    program, rng = generate(seed), np.random.default_rng(seed)
-    sheet = Sheet({"template": program.family, "dtype": program.dtype, "program": dataclasses.asdict(program)})
+    program, rng = program_of(seed), np.random.default_rng(seed)
+    about = {"template": program.family, "dtype": program.dtype, "program": dataclasses.asdict(program)}
+    sheet = Sheet(about, with_tokens=effort == SHORT)
     space = sheet.task.space
     tunable = (group for group in reversed(space.groups()) if group.nests and group.space.names)
     groups = list({group.prefix: group for group in tunable}.values())
     if not groups:
         raise LooplabError("it has no schedules")
     unseen, weights = Unseen(space, rng), [math.sqrt(group.space.summaries[0].work) for group in groups]
-    for config in unseen.take(space.points(map(space.in_form, space.forms)), TRIALS):
+    for config in unseen.take(space.points(map(space.in_form, space.forms)), len(space.forms)):
         sheet.add(config)
     for group, weight in zip(groups, weights, strict=True):
-        explore(sheet, group, round(TRIALS * weight / sum(weights)), load_prior(prior), unseen)
+        count = round(effort.trials * len(groups) ** 0.25 * weight / sum(weights))
+        explore(sheet, group, dataclasses.replace(effort, trials=count), load_prior(prior), unseen)
     return sheet.timed
 
 
-def explore(sheet: Sheet, group: Group, count: int, prior: Any, unseen: Unseen) -> None:
-    """Add so many schedules of one group of nests, while the other groups keep their defaults."""
+def explore(sheet: Sheet, group: Group, effort: Effort, prior: Any, unseen: Unseen) -> None:
+    """Add schedules of one group of nests, while the other groups keep their defaults."""
     own, rng, base = group.space, unseen.rng, sheet.task.space.in_form(group.form)
-    tried: list[tuple[float, Points]] = []
-
-    def score(points: Points) -> Any:
-        statistics = loop_statistics(own, points)
-        return prior.predict(statistics) + np.maximum(statistics[:, CODE] - usual, 0)
+    tried, count = list[tuple[float, Points]](), effort.trials
 
     def affordable(points: Points) -> Points:
         points = points[own.allows(points)]
@@ -67,15 +90,17 @@ def explore(sheet: Sheet, group: Group, count: int, prior: Any, unseen: Unseen) 
         configs = (base | {group.prefix + name: value for name, value in c.items()} for c in own.configs(points))
         for config in unseen.take(unseen.space.points(configs), max(min(most, count - len(tried)), 0)):
             (point,) = own.points([{name: config[group.prefix + name] for name in own.names}])
-            tried.append((sheet.add(config).rough, point))
+            tried.append((sheet.roughly(sheet.add(config)), point))
 
     starts = own.points(own.starts())
-    usual = usual_code(own)
+    usual = usual_code(loop_statistics(own, starts[:1])[0, CODE])
+    score = scorer(own, prior, TOLL * rng.exponential())
     points, scores = climbed(own, score, starts, rng, steps=3)
     add(affordable(starts), len(starts))
-    add(points[varied(own, points, scores, count, scores.std() / 4)], round(FAVOURED * count))
-    add(affordable(own.sample(8 * count, rng)), round(RANDOM * count))
-    for left in (3, 2, 1) if tried else ():
+    add(points[varied(own, points, scores, count, SIMILARITY_PENALTY / 2)], round(effort.favoured * count))
+    add(affordable(own.sample(8 * count, rng)), round(effort.random * count / 3))
+    add(affordable(variations(own, starts, rng)), round(effort.random * count * 2 / 3))
+    for left in range(effort.generations, 0, -1) if tried else ():
         parents = np.array([point for _, point in sorted(tried, key=lambda pair: pair[0])[:3]])
         near = np.concatenate([own.mutate(own.mutate(parents.repeat(30, axis=0), rng), rng), own.neighbours(parents)])
         if len(near := affordable(near)):
@@ -93,23 +118,30 @@ def seeds_in(content: Any) -> set[int]:
     return {int(name.rpartition("-")[2]) for name in (*content["shards"], *content["left out"])}
 
 
-def record_round(number: int, seeds: Sequence[int], prior: Callable[[], str], until: float) -> bool:
-    path = folder() / GROUP / f"{machine()}-{number}{SUFFIX}"
+def record_round(
+    group: str, number: int, seeds: Sequence[int], prior: Callable[[], str], until: float, effort: Effort = SHORT
+) -> bool:
+    path = folder() / group / f"{machine()}-{number}{SUFFIX}"
     content: Any = read_json(path) if path.exists() else {"format": FORMAT, "shards": {}, "left out": {}}
     done = seeds_in(content)
     for other in path.parent.glob(f"*-{number}{SUFFIX}"):
         done |= seeds_in(read_json(other)) - set(range(PART))
-    jobs = {generate(seed).name: (seed, prior()) for seed in seeds if seed not in done}
+    jobs = {program_of(seed).name: (seed, prior(), effort) for seed in seeds if seed not in done}
     for batch in in_batches(trials_of, jobs):
         for name, shard in batch.items():
             failed = isinstance(shard, Failure)
             content["left out" if failed else "shards"][name] = shard.message[:200] if failed else shard
             del jobs[name]
         write_json(path, content)
-        print(f"round {number}: {len(seeds) - len(jobs)} of {len(seeds)} programs", flush=True)
+        print(f"{group}, round {number}: {len(seeds) - len(jobs)} of {len(seeds)} programs", flush=True)
         if time.monotonic() > until:
             break
     return not jobs
+
+
+def record_unseen(seconds: float = math.inf) -> bool:
+    """Record the long searches that a first guess is held against. Returns whether they are complete."""
+    return record_round(UNSEEN, 0, UNSEEN_SEEDS, lambda: str(SHIPPED), time.monotonic() + seconds, LONG)
 
 
 def record_corpus(seconds: float = math.inf) -> bool:
@@ -125,4 +157,7 @@ def record_corpus(seconds: float = math.inf) -> bool:
             train_prior(earlier, rounds=150, leaves=31).save(path := Path(scratch, f"{number}.txt"))
             return str(path)
 
-        return all(record_round(n, seeds, functools.partial(prior, n), until) for n, seeds in enumerate(ROUNDS))
+        return all(
+            record_round(GROUP, n, seeds, functools.partial(prior, n), until, LONG if n == LONG_ROUND else SHORT)
+            for n, seeds in enumerate(ROUNDS)
+        )

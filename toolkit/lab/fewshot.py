@@ -1,140 +1,155 @@
-"""The recordings for few-shot transfer between sizes.
+"""The families of tasks for few-shot transfer: one template at six sizes, with a small space that is measured whole.
 
-Each source size has 200 guided trials. Each configuration of a target size is compiled and timed once, in random
-order, and that time serves every search that asks for it. All are kept with the tokens of their IR.
+They were chosen so that the best schedule should move with the size. Every row is kept with the tokens of its IR.
 """
 
 from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from toolkit.compiler.schedules.space import ScheduleSpace
-from toolkit.core.space import Config
-from toolkit.core.task import Trial
-from toolkit.features import tokens
-from toolkit.lab.datasets import Dataset, load_dataset, read_json, write_json
+from toolkit.core.errors import LooplabError
+from toolkit.lab.batches import in_batches
+from toolkit.lab.datasets import SUFFIX, Dataset, folder, load_dataset, write_json
 from toolkit.lab.recipes import LANES
-from toolkit.lab.recorder import Recipe, record
-from toolkit.measuring.live import KernelTask
-from toolkit.measuring.measurer import KernelMeasurer
-from toolkit.measuring.messages import Build
-from toolkit.measuring.pool import START_SECONDS
+from toolkit.lab.recorder import Everything
+from toolkit.lab.timing_sheets import Sheet
+from toolkit.measuring.process import Failure
 
-SOURCES = {"three_mm": (40, 64, 112), "syr2k": (48, 80, 160), "heat_3d": (36, 46, 64)}
-TARGETS = {"three_mm": (88, 160), "syr2k": (112, 240), "heat_3d": (54, 80)}  # one within the sources, one beyond
-SOURCE_TRIALS = 200
-WIDTH = 4  # configurations asked for at once, as by a live search on two cores
-
-# The spaces are cut down to values that compile quickly, and until a target can be timed whole in two minutes.
-_WHOLE = {"jam": "i", "tile_order": "i,j,k"} | dict.fromkeys(("tile_i", "tile_j", "tile_k", "block_i", "block_j"), 0)
-_TILES = _WHOLE | {"vectors": [1, 2, 4], "rows": [1, 2, 4, 6], "pack_a": "no", "pack_b": ["no", "panel"]}
-_FIRST = _TILES | {"vector": ["j", "k"], "unroll": 1}
-_LAST = _WHOLE | {"order": "j,i", "vector": "j", "lanes": LANES, "vectors": [2, 4], "rows": [2, 6], "unroll": 1}
-KNOBS: dict[str, dict[str, Any]] = {
-    "three_mm": {f"nest1_{name}": values for name, values in _FIRST.items()}
-    | {f"nest2_{name}": values for name, values in (_LAST | {"pack_left": "no", "pack_right": "panel"}).items()},
-    "syr2k": _TILES | {"vector": ["j", "k"], "unroll": [1, 2], "pack_b_2": "no", "pack_a_2": ["no", "panel"]},
-    "heat_3d": {
-        "order": ["i,j,k", "i,k,j", "j,i,k"], "vector": "k", "vectors": [1, 2, 3, 4], "jam": ["i", "j"],
-        "rows": [1, 2, 3, 4, 6], "tile_order": "i,j,k", "tile_i": [8, 0], "tile_j": [4, 8, 0], "tile_k": 0,
-        "block_i": 0, "block_j": 0, "block_k": 0,
-    },
-}  # fmt: skip
+WIDTH = 2  # configurations asked for at once, as by a live search on two cores
 
 
 @dataclass(frozen=True)
-class TokenRecipe(Recipe):
-    """`notes` gathers, for each configuration, its tokens and the seconds to build it, tokenise it and time it."""
+class Family:
+    """`shape(n)` gives the template's sizes. The first, third and fifth `n` are sources, and the others targets.
 
-    notes: dict[str, tuple[str, list[float]]] = field(default_factory=dict)
+    `knobs` are those that vary. The others leave the loops as they are written.
+    """
 
-    def task(self) -> KernelTask:
-        task = super().task()
-        task.measurer = lambda: _Noting(task, self.notes)  # type: ignore[method-assign]
-        return task
-
-    @property
-    def done(self) -> bool:
-        return super().done and ("tokens" if self.trials else "written_seconds") in read_json(self.path)
+    template: str
+    lengths: tuple[int, ...]
+    shape: Callable[[int], dict[str, int]]
+    knobs: dict[str, list[Any]]
 
 
-class _Noting(KernelMeasurer):
-    def __init__(self, task: KernelTask, notes: dict[str, tuple[str, list[float]]]) -> None:
-        super().__init__(task)
-        self.notes = notes
+BOTH, WIDTHS = ["no", "panel"], [LANES // 2, LANES]
+FAMILIES = {
+    # Shapes that turn from tall to wide
+    "narrow_matmul": Family(
+        "matmul", (2, 5, 12, 24, 64, 200), lambda n: {"m": 24_000 // n, "n": n, "k": 64},
+        {"vector": ["i", "j", "k"], "vectors": [1, 2, 3], "rows": [1, 4, 6, 12], "pack_a": BOTH, "pack_b": BOTH},
+    ),
+    "distances": Family(
+        "distances", (2, 3, 8, 32, 96, 512), lambda n: dict.fromkeys("mn", round((2e6 / n) ** 0.5)) | {"d": n},
+        {"vector": ["j", "k"], "vectors": [1, 2, 4], "rows": [1, 2, 3, 6], "unroll": [1, 4], "pack_y": BOTH,
+         "order": ["i,j", "j,i"]},
+    ),
+    "row_sums": Family(
+        "row_sums", (3, 5, 12, 32, 100, 1000), lambda n: {"m": 100_000 // n, "n": n},
+        {"vector": ["i", "j"], "lanes": WIDTHS, "vectors": [1, 2, 3, 4], "rows": [1, 2, 4, 8], "unroll": [1, 4, 16]},
+    ),
+    "column_sums": Family(
+        "column_sums", (4, 12, 40, 128, 500, 4096), lambda n: {"m": 400_000 // n, "n": n},
+        {"vector": ["i", "j"], "lanes": WIDTHS, "vectors": [1, 2, 3, 5, 8], "rows": [1, 4], "unroll": [1, 4],
+         "tile_order": ["i,j"], "tile_i": [8, 32, 0]},
+    ),
+    "batched_matmul": Family(
+        "batched_matmul", (3, 4, 8, 12, 20, 32), lambda n: {"batch": 20_000 // n**2} | dict.fromkeys("mnk", n),
+        {"vector": ["p", "j", "k"], "lanes": WIDTHS, "vectors": [1, 2, 3, 4], "jam": ["i"], "rows": [1, 2, 3, 4, 5, 8],
+         "unroll": [1, 4]},
+    ),
+    "depthwise": Family(
+        "depthwise", (4, 7, 12, 20, 56, 128), lambda n: {"channels": 50_000 // n**2, "size": n},
+        {"vector": ["c", "x"], "lanes": WIDTHS, "vectors": [1, 2, 3, 4], "jam": ["y"], "rows": [1, 2, 4, 7],
+         "unroll": [1, 9]},
+    ),
+    "convolution": Family(
+        "convolution", (4, 7, 10, 16, 28, 48), lambda n: {"channels": 8, "filters": max(1200 // n // 8, 4), "size": n},
+        {"vector": ["f", "x"], "vectors": [1, 2, 3], "jam": ["f", "y", "x"], "rows": [1, 2, 4, 7],
+         "pack_weights": BOTH},
+    ),
+    "deep_matmul": Family(
+        "matmul", (2, 3, 6, 16, 24, 64), lambda n: {"m": n, "n": n, "k": 300_000 // n**2},
+        {"vector": ["j", "k"], "lanes": WIDTHS, "vectors": [1, 2, 3], "rows": [1, 2, 3, 4, 6], "unroll": [1, 4],
+         "pack_b": BOTH},
+    ),
+    "narrow_stencil": Family(
+        "jacobi_2d", (4, 6, 10, 18, 26, 130), lambda n: {"m": 30_000 // n, "n": n},
+        {"vector": ["i", "j"], "lanes": WIDTHS, "vectors": [1, 2, 3, 4], "rows": [1, 2, 4, 8], "order": ["i,j", "j,i"]},
+    ),
+    "narrow_transpose": Family(
+        "transpose", (2, 3, 4, 8, 24, 128), lambda n: {"m": 40_000 // n, "n": n},
+        {"order": ["i,j", "j,i"], "vector": ["i", "j"], "lanes": WIDTHS, "vectors": [1, 2, 4], "rows": [1, 2, 3, 4, 8]},
+    ),
+    # Lengths around a power of two
+    "transpose": Family(
+        "transpose", (256, 260, 500, 512, 1000, 1024), lambda n: {"m": n, "n": n},
+        {"order": ["i,j", "j,i"], "vector": ["i", "j"], "vectors": [1, 2], "rows": [1, 8], "tile_i": [16, 64, 0],
+         "tile_j": [16, 0]},
+    ),
+    # Sizes that cross the levels of the cache
+    "square_matmul": Family(
+        "matmul", (16, 40, 72, 128, 200, 512), lambda n: dict.fromkeys("mnk", n),
+        {"order": ["i,j", "j,i"], "vector": ["j"], "vectors": [1, 2, 3, 4, 5], "rows": [2, 3, 4, 6], "pack_a": BOTH,
+         "pack_b": BOTH},
+    ),
+    "syr2k": Family(
+        "syr2k", (48, 64, 80, 112, 160, 240), lambda n: {"n": n, "m": 3 * n // 4},
+        {"vector": ["j", "k"], "lanes": WIDTHS, "vectors": [1, 2], "rows": [1, 2, 4, 6], "unroll": [1, 2],
+         "pack_b": BOTH, "pack_a_2": BOTH},
+    ),
+}  # fmt: skip
+SOURCES = {name: family.lengths[::2] for name, family in FAMILIES.items()}
+TARGETS = {name: family.lengths[1::2] for name, family in FAMILIES.items()}
 
-    def measure(self, configs: Sequence[Config]) -> Iterator[Trial]:
-        self.pool.staffed(self.pool.size)
-        self.pool.compile([Build(self.pool.setup.reference.module)])  # a cost of the task, and not of these trials
-        began = time.perf_counter()
-        programs, built = self.task.inspect(configs, "ir"), time.perf_counter()
-        texts, read = [" ".join(tokens.tokenise(ir)) for ir in programs], time.perf_counter()
-        trials, timed = list(super().measure(configs)), time.perf_counter()
-        for config, text in zip(configs, texts, strict=True):
-            costs = (np.diff([began, built, read, timed]) / len(configs)).round(4).tolist()
-            self.notes.setdefault(str(list(config.values())), (text, costs))
-        return iter(trials)
 
+def whole_space(name: str, n: int) -> Callable[[], dict[str, Any]]:
+    """In a worker: compile one size's schedules. Returns the function that times them."""
+    family = FAMILIES[name]
+    sheet = Sheet({"template": family.template, "sizes": family.shape(n), "dtype": "float32"}, with_tokens=True)
 
-def recipes() -> list[TokenRecipe]:
-    found = []
-    for template, knobs in KNOBS.items():
-        for n in SOURCES[template] + TARGETS[template]:
-            sizes = {"n": n} | {"syr2k": {"m": 3 * n // 4}, "heat_3d": {"steps": 1}}.get(template, {})
-            trials = SOURCE_TRIALS if n in SOURCES[template] else None
-            found.append(TokenRecipe(f"fewshot/{template}-{n}", template, sizes, trials=trials, restrict=knobs))
-    return found
+    def values(knob: str, offered: tuple[Any, ...]) -> list[Any]:
+        as_written = LANES if knob == "lanes" else 0 if 0 in offered else offered[0]
+        return [value for value in family.knobs.get(knob, ()) if value in offered] or [as_written]
+
+    sheet.task = sheet.task.restrict(**{knob: values(knob, own) for knob, own in sheet.task.space.knobs.items()})
+    everything = Everything()
+    everything.start(sheet.task, np.random.default_rng(0))
+    for config in everything.left:
+        sheet.add(config)
+    written = sheet.as_written()
+    return lambda: sheet.timed() | {"written_seconds": sheet.way.fastest(written, 0.002, 3)}
 
 
 def record_fewshot(seconds: float = math.inf) -> bool:
     """Record what is missing of `datasets/fewshot`, for about so long. Returns whether it is complete."""
-    until = time.monotonic() + seconds
-    return all(recipe.done or (time.monotonic() < until and record_tokens(recipe, until)) for recipe in recipes())
+    until, place = time.monotonic() + seconds, folder() / "fewshot"
+    jobs = {f"{name}-{n}{SUFFIX}": (name, n) for name, family in FAMILIES.items() for n in family.lengths}
+    missing = {file: job for file, job in jobs.items() if not (place / file).exists()}
+    for batch in in_batches(whole_space, missing) if seconds > 0 else ():
+        for file, shard in batch.items():
+            if isinstance(shard, Failure):
+                raise LooplabError(f"{file} could not be recorded: {shard.message}")
+            write_json(place / file, shard)
+            del missing[file]
+        if time.monotonic() > until:
+            break
+    return not missing
 
 
-def record_tokens(recipe: TokenRecipe, until: float = math.inf) -> bool:
-    """Like `record`. The shard also gets `tokens` and `costs` for each row, and a target its time as written."""
-
-    def names(shard: dict[str, Any]) -> list[str]:
-        return [str(row[: len(shard["knobs"])]) for row in shard["rows"]]
-
-    if recipe.path.exists():
-        shard = read_json(recipe.path)
-        notes = zip(shard.get("tokens", ()), shard.get("costs", ()), strict=True)
-        recipe.notes.update(zip(names(shard), notes, strict=False))
-        write_json(recipe.path, shard | {"rows": shard["rows"][: len(shard.get("tokens", ()))]})  # killed in between
-    try:
-        complete = record(recipe, until)
-    finally:
-        if recipe.path.exists():
-            shard = read_json(recipe.path)
-            rows = [recipe.notes[name] for name in names(shard)]
-            shard |= {"token_version": tokens.VERSION, "tokens": [r[0] for r in rows], "costs": [r[1] for r in rows]}
-            write_json(recipe.path, shard)
-    if complete and not recipe.trials:
-        write_json(recipe.path, shard | {"written_seconds": time_as_written(recipe.task())})
-    return complete
+def sources(family: str) -> list[Dataset]:
+    return [load_dataset(f"fewshot/{family}-{n}") for n in SOURCES[family]]
 
 
-def time_as_written(task: KernelTask) -> float:
-    with closing(task.measurer()) as measurer:
-        return float(measurer.pool.ask(START_SECONDS, "race", [Build(measurer.pool.setup.written)], 1.0)[0])
-
-
-def sources(template: str) -> list[Dataset]:
-    return [load_dataset(f"fewshot/{template}-{n}") for n in SOURCES[template]]
-
-
-def target(template: str, n: int) -> Dataset:
+def target(family: str, n: int) -> Dataset:
     """A target size as a task. Like the live one, it takes any of the configurations that give the same loops."""
-    dataset = load_dataset(f"fewshot/{template}-{n}")
+    dataset = load_dataset(f"fewshot/{family}-{n}")
     dataset.space = ScheduleSpace.from_json(dataset.space.to_json(), dataset.space.knobs)
     dataset.width = WIDTH
     return dataset

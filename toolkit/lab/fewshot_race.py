@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -11,11 +12,11 @@ import numpy as np
 import pandas as pd
 
 from toolkit.core.loop import Budget, Search
-from toolkit.core.space import Config
+from toolkit.core.space import Config, Points, row_keys
 from toolkit.core.task import Task, Trial
 from toolkit.lab import neural
-from toolkit.lab.datasets import Dataset
-from toolkit.lab.fewshot import TARGETS, sources, target
+from toolkit.lab.datasets import Dataset, load_datasets
+from toolkit.lab.fewshot import SOURCES, TARGETS, sources, target
 from toolkit.lab.statistics import mean_interval
 from toolkit.search.copula import Copula
 from toolkit.search.genetic import Genetic
@@ -24,8 +25,10 @@ from toolkit.search.random import Random
 from toolkit.search.reuse import Reuse
 from toolkit.search.scored import RankerScorer, Scored, Scorer
 
-SEEDS, BUDGET, KEEP = (0, 1, 2), 300, 0.3
-MARKS = (1, 5, 10, 30, 100, 300)
+SEEDS, BUDGET, KEEP = range(10), 30, 0.15
+MARKS = (1, 3, 5, 10, 30)
+POOL, WHOLE = 4, 1000  # a scorer's first pool is for so many trials: a fifth of a space, or all of it
+CORPUS_EPOCHS = 8
 RUN = ["kernel", "n", "seed"]
 
 
@@ -43,16 +46,38 @@ class Afterwards(Random):
         return self.unseen.take(self.queue, count)
 
 
-def race(template: str, *, seeds: Sequence[int] = SEEDS, trials: int = BUDGET) -> pd.DataFrame:
-    """Every method on both targets of a kernel, with a row for each new best and for each of MARKS.
+def remembered(answer: Callable[[Points], Any], collect: Callable[[list[Any]], Any]) -> Callable[[Points], Any]:
+    """`answer`, computed once for each point. Hundreds of searches ask about the few points of a small space."""
+    known: dict[bytes, Any] = {}
+
+    def look_up(points: Points) -> Any:
+        keys = row_keys(points)
+        if new := [row for row, key in enumerate(keys) if key not in known]:
+            known.update(zip([keys[row] for row in new], answer(points[new]), strict=True))
+        return collect([known[key] for key in keys])
+
+    return look_up
+
+
+@functools.cache
+def from_corpus() -> Any:
+    """An NCS that has learned from all generated programs that were recorded with their tokens."""
+    return neural.NCS(epochs=CORPUS_EPOCHS).fit(s for s in load_datasets("generated") if "tokens" in s.about)
+
+
+def race(family: str, *, seeds: Sequence[int] = SEEDS, trials: int = BUDGET) -> pd.DataFrame:
+    """Every method on each target of a family, with a row for each new best and for each of MARKS.
 
     `best` is the best time so far. `wall` adds the CPU time of training and of the searcher itself to the recorded
-    mean costs of building, tokenising and timing. A candidate that is built for its IR is not built again.
+    mean costs of building, tokenising and timing. A candidate that is built for its IR is not built again. Training
+    on the corpus is not counted, since it is done once for all families.
     """
-    history, began = sources(template), time.process_time()
-    ncs = neural.NCS().fit(history)
-    training, soft, rows = time.process_time() - began, copy.copy(ncs), []
-    soft.soft = True
+    history, general = sources(family), from_corpus()
+    began, ncs = time.process_time(), neural.NCS().fit(history, start=general)
+    training, rows = time.process_time() - began, []
+    soft, untaught, unadapted = copy.copy(ncs), neural.NCS().fit(history), copy.copy(general)
+    soft.soft = untaught.soft = unadapted.soft = True
+    trees = RankerScorer(history)
     read: list[Config] = []
     finished: dict[str, list[Trial]] = {}
 
@@ -67,13 +92,17 @@ def race(template: str, *, seeds: Sequence[int] = SEEDS, trials: int = BUDGET) -
         "random": Random,
         "reuse": lambda: Reuse(history),
         "copula": lambda: Copula(history, keep=KEEP),
-        "copula + NCS": lambda: Scored(Copula(history, keep=KEEP), counted(ncs)),
-        "copula + soft NCS": lambda: Scored(Copula(history, keep=KEEP), counted(soft)),
+        "NCS": lambda: Scored(Random(), counted(soft), ahead=WHOLE),
+        "NCS, corpus only": lambda: Scored(Random(), counted(unadapted), ahead=WHOLE),
+        "NCS, sizes only": lambda: Scored(Random(), counted(untaught), ahead=WHOLE),
+        "copula + NCS": lambda: Scored(Copula(history, keep=KEEP), counted(ncs), ahead=POOL),
+        "copula + soft NCS": lambda: Scored(Copula(history, keep=KEEP), counted(soft), ahead=POOL),
         "NCS afterwards": lambda: Afterwards(finished["copula"], counted(ncs)),
-        "copula + LightGBM": lambda: Scored(Copula(history, keep=KEEP), RankerScorer(history)),
+        "LightGBM": lambda: Scored(Random(), trees, ahead=WHOLE),
+        "copula + LightGBM": lambda: Scored(Copula(history, keep=KEEP), trees, ahead=POOL),
         "warm guided": lambda: Guided(history=history, pretrained=False),
         "genetic": Genetic,
-        "genetic + NCS": lambda: Scored(Genetic(), counted(ncs)),
+        "genetic + NCS": lambda: Scored(Genetic(), counted(ncs), ahead=POOL),
     }
 
     def run(task: Dataset, method: str, seed: int) -> Iterator[dict[str, Any]]:
@@ -89,9 +118,14 @@ def race(template: str, *, seeds: Sequence[int] = SEEDS, trials: int = BUDGET) -
                 yield {"method": method, "trial": number, "best": best, "built": built, "wall": round(wall, 3)}
         finished[method] = search.trials
 
-    for n, kind in zip(TARGETS[template], ("interpolated", "extrapolated"), strict=True):
-        task = target(template, n)
-        about = {"kernel": template, "n": n, "kind": kind, "optimum": task.optimum}
+    for n in TARGETS[family]:
+        task, kind = target(family, n), "interpolated" if n < max(SOURCES[family]) else "extrapolated"
+        space: Any = task.space
+        space.keys, space.allows = (
+            remembered(space.keys, list),
+            remembered(space.allows, lambda own: np.array(own, bool)),
+        )
+        about = {"kernel": family, "n": n, "kind": kind, "optimum": task.optimum}
         about |= {"written": task.about["written_seconds"], "training": round(training, 2)}
         rows += [about | {"seed": s} | row for s in seeds for method in methods for row in run(task, method, s)]
     return pd.DataFrame(rows)

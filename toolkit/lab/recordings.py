@@ -35,6 +35,7 @@ def record_all(group: str, seconds: float) -> bool:
         "fewshot": record_fewshot,
         "generated": record_generated,
         "hard": record_hard,
+        "unseen": record_unseen,
         "heuristic": record_heuristic,
     }
     return record_group(group, seconds) and all(
@@ -44,6 +45,10 @@ def record_all(group: str, seconds: float) -> bool:
 
 def record_generated(seconds: float) -> bool:
     return bool(os.environ.get("LOOPLAB_QUICK")) or corpus.record_corpus(seconds)
+
+
+def record_unseen(seconds: float) -> bool:
+    return bool(os.environ.get("LOOPLAB_QUICK")) or corpus.record_unseen(seconds)
 
 
 def own_tables() -> dict[str, tuple[Callable[[], list[Benchmark]], Sequence[int]]]:

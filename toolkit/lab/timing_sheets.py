@@ -11,6 +11,7 @@ from typing import Any
 
 from toolkit.core.space import Config
 from toolkit.core.task import Status, Trial
+from toolkit.features import tokens
 from toolkit.lab.datasets import shard_of
 from toolkit.lab.programs.tasks import recorded_task
 from toolkit.measuring.bench import Bench
@@ -22,6 +23,7 @@ from toolkit.store.identity import versions
 
 # Each pass of timing: for the schedules within so many times the best, the seconds of calls and their least number.
 PASSES = ((math.inf, 0.0003, 1), (3.0, 0.0005, 1), (1.3, 0.001, 2), (1.1, 0.001, 2))
+LONG_CALL = 0.01  # seconds; the first call of a longer one finds the caches as any other does
 
 
 @dataclass
@@ -32,6 +34,8 @@ class Entry:
     compile_seconds: float
     rough: float = math.inf  # the call that verified it, made while other workers compiled
     seconds: float = math.inf
+    tokens: str = ""
+    costs: tuple[float, ...] = ()  # the seconds to compile it, to tokenise it and to verify it
 
 
 class WholeFunction:
@@ -103,13 +107,15 @@ class EachRegion:
 class Sheet:
     """The schedules of one program, for one shard of a dataset.
 
-    `about` names a template or holds a generated program, as a shard's header does.
+    `about` names a template or holds a generated program, as a shard's header does. `with_tokens` keeps the tokens of
+    each schedule's IR, if the program is one nest under `njit`.
     """
 
-    def __init__(self, about: Mapping[str, Any]) -> None:
+    def __init__(self, about: Mapping[str, Any], with_tokens: bool = False) -> None:
         self.about, self.entries, self.compile_seconds = dict(about), list[Entry](), dict[str, float]()
         self.task = recorded_task(about)
         self.way = (EachRegion if self.task.kernel.hosted else WholeFunction)(self.task)
+        self.with_tokens = with_tokens and not self.task.kernel.hosted and len(self.task.space.nests) == 1
 
     def add(self, config: Config) -> Entry:
         build = self.way.build(config)
@@ -118,9 +124,26 @@ class Sheet:
                 began = time.process_time()
                 self.way.compile(build, place)
                 self.compile_seconds[nest] = time.process_time() - began
-        rough, compiling = self.way.verified(build), sum(self.compile_seconds[nest] for nest in build.nests)
-        self.entries.append(Entry(config, build, "ok" if rough < math.inf else "wrong", compiling, rough))
-        return self.entries[-1]
+        began, compiling = time.process_time(), sum(self.compile_seconds[nest] for nest in build.nests)
+        rough, verified = self.way.verified(build), time.process_time()
+        self.entries.append(entry := Entry(config, build, "ok" if rough < math.inf else "wrong", compiling, rough))
+        if self.with_tokens:
+            entry.tokens = " ".join(tokens.tokenise(self.way.bench.inspect(build, "ir")))
+            entry.costs = tuple(
+                round(cost, 4) for cost in (compiling, time.process_time() - verified, verified - began)
+            )
+        return entry
+
+    def as_written(self) -> Build:
+        """The function with no schedule, compiled."""
+        self.way.bench.build(build := Build(self.way.bench.setup.written))
+        return build
+
+    def roughly(self, entry: Entry) -> float:
+        """An entry's seconds with warm caches, to steer a search. Other workers may be compiling meanwhile."""
+        if entry.rough < LONG_CALL:
+            entry.rough = min(entry.rough, self.way.fastest(entry.build, 0.0005, 1))
+        return entry.rough
 
     def timed(self) -> dict[str, Any]:
         """The shard. Faster schedules are timed in more passes, so that their order is the surest."""
@@ -135,6 +158,9 @@ class Sheet:
         about["compile_seconds"] = [round(entry.compile_seconds, 3) for entry in self.entries]
         if len(task.space.nests) > 1 and "program" in about:
             about["shares"] = [self.shares(entry) for entry in self.entries]
+        if self.with_tokens:
+            about |= {"token_version": tokens.VERSION, "tokens": [entry.tokens for entry in self.entries]}
+            about["costs"] = [entry.costs for entry in self.entries]
         trials = [Trial(entry.config, entry.seconds, entry.status) for entry in self.entries]
         return shard_of(about | {"complete": True}, task.space, trials)
 

@@ -8,6 +8,7 @@ import warnings
 from dataclasses import dataclass, field
 
 RACE_SHARE, WAIT_SHARE = 1 / 25, 1 / 20  # of the budget: for the finalists, and for a very slow function as written
+PATIENCE_SHARE = 1 / 3  # of the budget: how long work that is under way may go on when the finals are due
 LONGEST_RACE, LONGEST_WAIT = 1.0, 10.0
 LEEWAY, FIRST_TRIAL = 1.25, 12.5  # a first trial may take so many times the budget, and so many seconds in any case
 
@@ -23,6 +24,7 @@ class Deadline:
     driver: float = 0.0  # to compile the function around the nests
     nests: float = math.inf  # to compile the best schedule so far; until there is one, the search is never overdue
     trial: float = 0.0  # to verify and time it
+    longest: float = 0.0  # to compile any schedule so far
     began: float = field(default_factory=time.monotonic)
     warned: bool = False
 
@@ -60,6 +62,10 @@ class Deadline:
     def overdue(self, grace: float = 0.0) -> bool:
         """Whether the finals should have begun, over `grace` seconds ago. The search gets half the budget at least."""
         return self.nests < math.inf and time.monotonic() > self.end - min(self.finals, self.seconds / 2) + grace
+
+    def leaves_no_build(self) -> bool:
+        """Whether to begin no further schedule. One that has to be cut off costs its worker, and all its code."""
+        return self.overdue(min(self.seconds * PATIENCE_SHARE - 2.5 * self.longest, 0.0))
 
     def fruitless(self) -> bool:
         """Whether the time is over and no trial has succeeded."""

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from toolkit.core.errors import LooplabError
 from toolkit.core.space import Config
 from toolkit.core.task import Trial
+from toolkit.measuring.deadline import PATIENCE_SHARE
 from toolkit.measuring.messages import Build, Outcome
 from toolkit.measuring.pool import START_SECONDS, Pool
 from toolkit.measuring.process import Abandoned
@@ -51,7 +52,7 @@ class KernelMeasurer:
         deadline = self.pool.deadline
         if deadline.awaits_first_trial:  # the finals compile and call it all again
             deadline.foresee(deadline.spent, f"there is no trial yet, as it is still {self.pool.doing}")
-        return self.stop.is_set() or deadline.overdue(deadline.seconds / 3) or deadline.fruitless()
+        return self.stop.is_set() or deadline.overdue(deadline.seconds * PATIENCE_SHARE) or deadline.fruitless()
 
     def measure(self, configs: Sequence[Config]) -> Iterator[Trial]:
         try:

@@ -103,6 +103,8 @@ class Pool:
                 answers[number] = answer = self.request(worker, COMPILE_SECONDS, method, build, *more)
                 if method == "build" and build.module != self.setup.reference.module:
                     self.deadline.driver = max(self.deadline.driver, time.monotonic() - began - answer.seconds)
+                if method == "build" and answer.status == "ok":
+                    self.deadline.longest = max(self.deadline.longest, answer.seconds)
 
         with ThreadPoolExecutor(len(workers) or 1) as threads:
             try:
@@ -193,7 +195,9 @@ class Pool:
                 return False
             if number > len(first) and deadline.awaits_first_trial and deadline.end < math.inf:
                 return time.monotonic() > began + FIRST_BATCH
-            return deadline.overdue(0.0 if builds[number - len(first)].nests else -deadline.driver)
+            return (
+                deadline.leaves_no_build() if builds[number - len(first)].nests else deadline.overdue(-deadline.driver)
+            )
 
         with self.turn():
             self.doing, began = "compiling the function", time.monotonic()

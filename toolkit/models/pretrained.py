@@ -21,7 +21,7 @@ SHIPPED = Path(__file__).with_name("pretrained.txt")
 # Gentler than a search's own model: a prior is judged on programs that it never saw, and must order their slow
 # schedules too.
 GENTLE = {"learning_rate": 0.1, "lambda_l2": 5, "feature_fraction": 0.5}
-ROUNDS, LEAVES = 750, 31  # at most
+ROUNDS, LEAVES = 350, 31  # at most; more trees are no better, and a suggestion has to wait for them
 
 
 def train_prior(records: Iterable[Record], model: Any = None, **options: Any) -> Any:

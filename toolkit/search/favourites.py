@@ -8,12 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from toolkit.compiler.schedules.space import ScheduleSpace
-from toolkit.core.space import Config, Points, Space
+from toolkit.core.space import Config, Points, Space, row_keys
 from toolkit.features.statistics import NAMES, loop_statistics
 from toolkit.models.pretrained import for_programs
 from toolkit.search.explorers import Score
 
-CLIMBERS, POOL = 4, 200
+CLIMBERS, POOL, STEPS = 2, 120, 2
+# Climbing takes time. So it is kept for the two forms whose rules of thumb score best, if they are this close, and for
+# the groups of nests that do this share of a form's work.
+CLOSE, SMALL = 0.5, 0.05
+# Among thousands of candidates, the one that looks fastest is often one that the model is wrong about. So each knob
+# that leaves the rules of thumb must promise this much, in powers of two of the time.
+TOLL = 0.02
 # What a difference in each kind of knob adds to the distance between two points. Other knobs add `OTHER_WEIGHT`.
 KNOB_WEIGHTS = {"vector": 1.0, "jam": 0.4, "rows": 0.25, "vectors": 0.25, "lanes": 0.25, "order": 0.25, "form": 1.0}
 OTHER_WEIGHT = 0.08
@@ -23,14 +29,14 @@ SIMILARITY_PENALTY = 0.35  # added to the score (a log2 of time) of a point that
 
 
 def climbed(
-    space: Space, score: Score, starts: Points, rng: np.random.Generator, steps: int = 4
+    space: Space, score: Score, starts: Points, rng: np.random.Generator, steps: int = STEPS
 ) -> tuple[Points, NDArray[np.float64]]:
-    """Distinct points with their scores: the starts, a random pool, and the neighbours of a few varied good points."""
+    """Distinct points with their scores: the starts, variations of them, and the neighbours of a few good points."""
     points, scores, seen, climbed_from = starts[:0], np.zeros(0), set[bytes](), set[int]()
-    new = np.concatenate([starts, space.sample(POOL, rng)])
-    for _ in range(steps + 1):
+    new = np.concatenate([starts, variations(space, starts, rng)]) if steps else starts
+    for _ in range(max(steps, 1)):
         new = new[space.allows(new)]
-        rows = {key: row for row, key in reversed([*enumerate(space.keys(new))]) if key not in seen}
+        rows = {key: row for row, key in reversed([*enumerate(row_keys(new))]) if key not in seen}
         if not rows:
             break
         new, seen = new[sorted(rows.values())], seen | rows.keys()
@@ -41,6 +47,16 @@ def climbed(
         new = np.concatenate([space.neighbours(parents), space.mutate(space.cross(mothers, fathers, rng), rng)])
         climbed_from.update(leaders)
     return points, scores
+
+
+def variations(space: Space, starts: Points, rng: np.random.Generator) -> Points:
+    """The starts with other register tiles and a few other changes. A table has few such rows, and gives any."""
+    if getattr(space, "recorded", False) or space.where:
+        return space.sample(2 * POOL, rng)
+    points = starts[rng.integers(len(starts), size=POOL)]
+    chances = [0.5 if name.endswith(("rows", "vectors", "jam")) else 1.5 / len(space.names) for name in space.names]
+    drawn = rng.integers(space.lengths, size=points.shape, dtype=np.int32)
+    return np.where(rng.random(points.shape) < chances, drawn, points)
 
 
 def varied(space: Space, points: Points, scores: NDArray[np.float64], count: int, penalty: float) -> list[int]:
@@ -57,39 +73,53 @@ def varied(space: Space, points: Points, scores: NDArray[np.float64], count: int
     return picks
 
 
-def usual_code(space: ScheduleSpace) -> float:
-    return max(float(loop_statistics(space, space.points([space.default]))[0, CODE]) + 0.7, USUAL_CODE)
+def usual_code(default_size: float) -> float:
+    return max(default_size + 0.7, USUAL_CODE)
 
 
-def scorer(space: ScheduleSpace, prior: Any) -> Score:
-    (model, extract), usual = for_programs(prior, space), usual_code(space)
+def scorer(space: ScheduleSpace, prior: Any, toll: float = 0.0) -> Score:
+    """The prior's scores, with the penalties for long code and for each knob that leaves the rules of thumb."""
+    (model, extract), starts = for_programs(prior, space), space.points(space.starts())
 
     def score(points: Points) -> NDArray[np.float64]:
-        features = extract(space, points)
-        statistics = features if extract is loop_statistics else loop_statistics(space, points)
-        return model.predict(features) + CODE_PENALTY * np.maximum(statistics[:, CODE] - usual, 0)
+        features = extract(space, both := np.concatenate([starts[:1], points]))
+        sizes = (features if extract is loop_statistics else loop_statistics(space, both))[:, CODE]
+        changes = ((points[:, None] != starts).sum(axis=2) + (np.arange(len(starts)) > 0)).min(axis=1)
+        penalty = CODE_PENALTY * np.maximum(sizes[1:] - usual_code(sizes[0]), 0)
+        return model.predict(features)[1:] + penalty + toll * changes / max(len(space.summaries), 1)
 
     return score
 
 
-def favourites(space: ScheduleSpace, prior: Any, count: int, rng: np.random.Generator, steps: int = 4) -> Points:
-    """The `count` configurations that the prior scores best, the best first, and each unlike those before it."""
-    points, scores = climbed(space, scorer(space, prior), space.points(space.starts()), rng, steps)
-    return points[varied(space, points, scores, count, SIMILARITY_PENALTY)]
+def best_of(space: ScheduleSpace, prior: Any, steps: int) -> Config:
+    """The allowed configuration that scores best, or else the default. With no `steps`, it is a rule of thumb."""
+    starts = space.points(space.starts())
+    points, scores = climbed(space, scorer(space, prior, TOLL), starts, np.random.default_rng(0), steps)
+    return space.configs(points[[scores.argmin()]])[0] if len(points) else space.default
 
 
-def favourite(space: ScheduleSpace, prior: Any) -> Config:
+def leading(space: ScheduleSpace, prior: Any, configs: list[Config]) -> list[Config]:
+    """The best of these configurations, and the second if it is `CLOSE`."""
+    if len(configs) < 2:
+        return configs
+    model, extract = for_programs(prior, space)
+    scores = model.predict(extract(space, space.points(configs)))
+    return [configs[row] for row in np.argsort(scores, kind="stable")[:2] if scores[row] < scores.min() + CLOSE]
+
+
+def favourite(space: ScheduleSpace, prior: Any, steps: int = STEPS) -> Config:
     """The best of each group of nests, in the form whose nests take the least time between them."""
     if not space.summaries:
         return space.default
-    rng, forms = np.random.default_rng(0), {form: space.in_form(form) for form in space.offered_forms()}
-    best: dict[str, Config] = {}
-    for group in (group for group in space.groups() if group.nests and group.space.names):
-        if group.prefix not in best and (found := group.space.configs(favourites(group.space, prior, 1, rng, 6))):
-            best[group.prefix] = {group.prefix + name: value for name, value in found[0].items()}
-        forms[group.form] |= best.get(group.prefix, {})
     # The ranker cannot judge the products that a form leaves to the BLAS.
-    points = space.points(config for form, config in forms.items() if form != "blas" or len(forms) == 1)
-    if not len(points := points[space.allows(points)]):
-        points = favourites(space, prior, 1, rng)  # the user's `where` ties the groups together
-    return space.configs(points[[scorer(space, prior)(points).argmin()]])[0] if len(points) else space.default
+    forms = [form for form in space.offered_forms() if form != "blas"] or ["blas"]
+    configs, groups = leading(space, prior, list(map(space.in_form, forms))), space.groups()
+    best: dict[str, Config] = {}
+    for config in configs:
+        shares = space.expected_parts(config, 1.0)
+        for group in (group for group in groups if group.form == space.form_of(config) and group.space.names):
+            if group.prefix not in best and sum(shares[nest] for nest in group.nests) >= SMALL:
+                best[group.prefix] = {group.prefix + k: v for k, v in best_of(group.space, prior, steps).items()}
+            config |= best.get(group.prefix, {})
+    allowed = [config for config in configs if not space.why_not(config)]
+    return leading(space, prior, allowed)[0] if allowed else best_of(space, prior, STEPS)  # `where` may tie the groups

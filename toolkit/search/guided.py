@@ -19,7 +19,8 @@ from toolkit.models.model import CONSTANT, Model
 from toolkit.search.explorers import EXPLORERS, Explorer, evolution, round_first
 from toolkit.search.history import as_records, best_carried_over
 from toolkit.search.options import describe, share, whole
-from toolkit.search.prior import WeightedModel, from_history, from_pretrained, learner, opening, reweighed, verdict
+from toolkit.search.portfolio import Portfolio
+from toolkit.search.prior import WeightedModel, from_history, from_pretrained, learner, portfolio_of, reweighed, verdict
 from toolkit.search.process import Process, log_improvement, normal_scores
 from toolkit.search.unseen import Unseen
 
@@ -43,7 +44,7 @@ class Guided:
     explorer: how candidates are generated: "neighbours", "evolution" or "annealing".
     explore: from 0, which measures the model's favourites only, to 1, which goes wherever least is known.
     batch: trials a round, at first; rounds grow longer as trials add up.
-    starts: random trials before the first model, when there is no prior.
+    starts: trials before the first model. They are random, or a pretrained prior chooses them together.
     candidates: how many a round scores.
     first: configurations to measure before anything else.
 
@@ -85,30 +86,40 @@ class Guided:
         self._predicted: dict[bytes, float] = {}
         self.weighted_models: list[WeightedModel] = []
         self.priors, self._records = from_history(self.history, task, self.learner, self.extract)
-        self._informed, self._fitted_at = False, 0
+        self._informed, self._fitted_at, self._asked = False, 0, list[Config]()
+        self.portfolio: Portfolio | None = None
         if not len(self.queue) or self.pretrained is not True:  # the shipped ranker can wait for the first trials
             self.inform()
 
     def inform(self) -> None:
-        """Load the priors and the history's best configurations, and queue the first picks."""
+        """Load the priors and the history's best configurations."""
         space, priors = self.space, self.priors + from_pretrained(self.pretrained, self.space, self.features)
         self.hints, self._informed = best_carried_over(self._records, space, self.rng), True
         self.yardstick = self.unseen.sample(200) if priors else space.points([])
         self.weighted_models = self.priors = [prior.standardised(space, self.yardstick) for prior in priors]
         if len(self.seconds) < self.starts:
-            self.queue = np.concatenate([self.queue, opening(priors, space, self.rng)])
+            self.portfolio = portfolio_of(priors, space, self.rng)
 
     def ask(self, count: int) -> list[Config]:
         """Step 4: hand out this round's picks to be measured."""
         configs = self.unseen.take(self.queue, count)
         if not configs and not self._informed:
             self.inform()
-            configs = self.unseen.take(self.queue, count)
+        if len(configs) < count and self.portfolio and max(len(self._asked), len(self.seconds)) < self.starts:
+            configs += self.opening(self.portfolio, configs, count - len(configs))
         if len(configs) < count and self._informed:
             batch = 1 if self.blended and len(self.seconds) < ONE_BY_ONE else self.round_length
             self.queue = self.plan(count * math.ceil(batch / count) - len(configs))
             configs += self.unseen.take(self.queue, count - len(configs))
+        self._asked += configs if len(self._asked) < self.starts else []
         return configs
+
+    def opening(self, portfolio: Portfolio, chosen: list[Config], count: int) -> list[Config]:
+        """The first picks, which a prior makes before there are enough trials for a model of their own."""
+        known, seconds = self.training_set()
+        asked, told = self.space.points([*self._asked, *chosen]), set(self.space.keys(known))
+        waiting = asked[np.array([key not in told for key in self.space.keys(asked)], bool)]
+        return self.unseen.take(portfolio.picks(known, seconds, waiting, self.unseen, count), count)
 
     def tell(self, trial: Trial) -> None:
         """Step 5: add the result."""

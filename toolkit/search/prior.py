@@ -23,8 +23,8 @@ from toolkit.models import pretrained as shipped
 from toolkit.models.metrics import spearman
 from toolkit.models.model import Model, fit_records, fresh
 from toolkit.models.ranker import Ranker
-from toolkit.search.favourites import favourites
 from toolkit.search.history import nearness, usable
+from toolkit.search.portfolio import Portfolio
 
 FADE = 15  # after this many trials, a prior that agrees with them counts as much as the task's own model
 MOST_MODELS = 6  # more records than this share one model
@@ -197,10 +197,8 @@ def fitted_on(model: Any, space: Space, ways: list[Extractor]) -> WeightedModel:
     return WeightedModel(model, ways[widths.index(width(model))])
 
 
-def opening(priors: Sequence[WeightedModel], space: Any, rng: np.random.Generator) -> Points:
-    """The first points of a kernel's search: the prior's favourites, alternating with rule-of-thumb schedules."""
+def portfolio_of(priors: Sequence[WeightedModel], space: Any, rng: np.random.Generator) -> Portfolio | None:
+    """What chooses a kernel's first trials, if its one prior predicts times and not only their order."""
     models = [getattr(prior.model, "costs", prior.model) for prior in priors]
-    if len(models) != 1 or getattr(models[0], "baseline_", None) is None:
-        return space.points([])
-    best, starts = favourites(space, models[0], 5, rng), space.points([] if space.recorded else space.starts()[1:])
-    return np.concatenate([best[:2], starts[:1], best[2:4], starts[1:], best[4:]])
+    predicts_times = len(models) == 1 and getattr(models[0], "baseline_", None) is not None
+    return Portfolio(space, models[0], rng) if predicts_times else None

@@ -42,11 +42,14 @@ def lag(earlier: Nest, later: Nest) -> float:
     return most
 
 
-def delays(nests: Sequence[Nest]) -> list[int] | None:
-    """How many rows each nest must stay behind the first; None if that is too many, or not known."""
-    found: list[float] = []
-    for number, nest in enumerate(nests):
-        lags = [found[n] + lag(earlier, nest) for n, earlier in enumerate(nests[:number])]
+def delays(nests: Sequence[Nest], known: Sequence[int] = ()) -> list[int] | None:
+    """How many rows each nest must stay behind the first; None if that is too many, or not known.
+
+    `known` has the answer for the first few.
+    """
+    found: list[float] = list(known)
+    for nest in nests[len(found) :]:
+        lags = [delay + lag(earlier, nest) for delay, earlier in zip(found, nests, strict=False)]
         found.append(max(lags) if max(lags, default=-math.inf) > -math.inf else 0)
     return None if any(abs(delay) > 64 for delay in found) else list(map(int, found))
 
@@ -109,10 +112,11 @@ def reach(nests: Sequence[Nest], lags: Sequence[int]) -> tuple[str, str]:
 
 def strips(subregion: Subregion, live: Collection[str], names: Names) -> None:
     """Make neighbouring nests pass over their rows together, and shrink their temporaries to a few rows."""
-    groups: list[list[Step]] = []
+    groups, joins = list[list[Step]](), None
     for step in (step for step in subregion.steps if not isinstance(step.what, Local)):
         members: list[Any] = [*groups[-1], step] if groups else []
-        joins = members and all(map(is_banded, members)) and delays([member.what for member in members])
+        may_join = members and all(map(is_banded, members))
+        joins = delays([member.what for member in members], joins or ()) if may_join else None
         groups[-1:] = [[*groups[-1], step]] if joins else [*groups[-1:], [step]]
     steps = [step for step in subregion.steps if isinstance(step.what, Local)]
     for group in groups:

@@ -53,7 +53,7 @@ def programs_of(options: argparse.Namespace, actions: tuple[int, ...]) -> Any:
 def main(options: argparse.Namespace) -> int:
     import statistics
 
-    from toolkit.heuristic.actions import CHIEF, EVERY, WIDTHS
+    from toolkit.heuristic.actions import EVERY, WIDTHS
     from toolkit.lab.heuristic.table import load_timings
     from toolkit.lab.heuristic.training import Training, checkpoint
 
@@ -68,8 +68,8 @@ def main(options: argparse.Namespace) -> int:
             raise LooplabError(f"{options.folder} was begun {'without' if options.widths else 'with'} --widths.")
         actions = training.policy.actions
     else:
-        chief = options.table and not options.widths and load_timings(options.table).actions == CHIEF
-        actions = CHIEF if chief else actions
+        timed = load_timings(options.table).actions if options.table and not options.widths else EVERY
+        actions = actions if set(WIDTHS) <= set(timed) else timed  # a table of schedules alone
         training = Training(logged.policy.instructions if logged else "", actions, options.seed)
     for observations in logged.log if logged else ():
         if observations not in training.log:

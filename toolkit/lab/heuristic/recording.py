@@ -17,7 +17,7 @@ from toolkit.core.errors import LooplabError
 from toolkit.heuristic.actions import EVERY, NAMES
 from toolkit.heuristic.benchmark import Benchmark, build
 from toolkit.heuristic.pipeline import source_of
-from toolkit.heuristic.policy import COUNTS, FIRST_COUNTS, Floats
+from toolkit.heuristic.policy import COUNTS, Floats, is_known
 from toolkit.lab.batches import in_batches
 from toolkit.lab.datasets import FORMAT, read_json, write_json
 from toolkit.lab.heuristic.table import row_times
@@ -51,7 +51,7 @@ def record(
         "actions": [NAMES[number] for number in actions],
     }
     table = read_json(path) if path.exists() else {**header, "programs": {}}
-    if table.get("counts") == list(COUNTS[:FIRST_COUNTS]):  # the first release's table goes on with what it lacks
+    if is_known(table.get("counts")) and table["counts"] != header["counts"]:  # an earlier release's table goes on
         table |= {key: header[key] for key in ("counts", "actions") if set(table[key]) <= set(header[key])}
     if differing := [key for key in header if table.get(key) != header[key]]:
         raise LooplabError(f"{path} was recorded with other {' and '.join(differing)}. Record into a new file.")

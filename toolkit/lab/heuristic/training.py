@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from toolkit.core.errors import LooplabError
-from toolkit.heuristic.actions import EVERY, FIRST_RELEASED, NAMES
+from toolkit.heuristic.actions import EVERY, NAMES
 from toolkit.heuristic.policy import COUNTS, Floats, Policy, State, is_known, padded
 from toolkit.lab.datasets import FORMAT, read_json, write_json
 from toolkit.lab.heuristic.qtable import QTable
@@ -92,7 +92,7 @@ class Training:
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Training:
         saved = read_json(checkpoint(folder))
-        if not is_known(saved.get("counts")) or saved.get("names") not in (list(NAMES), list(NAMES[:FIRST_RELEASED])):
+        if not is_known(saved.get("counts")) or not (names := saved.get("names")) or names != list(NAMES[: len(names)]):
             raise LooplabError(f"{folder} was trained with other counts or actions. Train into a new folder.")
         training = cls(saved["instructions"], saved["actions"], saved["seed"])
         training.policy = Policy.of(saved["layers"], saved["limits"], training.policy.actions, saved["instructions"])

@@ -69,8 +69,11 @@ class NCS:
         self.voters: list[Voter] = []
         self.vocabulary: list[str] = []
 
-    def fit(self, history: Iterable[Any]) -> Self:
-        """Learn from datasets that have tokens, or from pairs `(task, run)`, whose trials are compiled for their IR."""
+    def fit(self, history: Iterable[Any], *, start: NCS | None = None) -> Self:
+        """Learn from datasets that have tokens, or from pairs `(task, run)`, whose trials are compiled for their IR.
+
+        With `start`, a fitted NCS, it goes on from that one's vocabulary and weights.
+        """
         sequences: list[Tokens] = []
         beaten: list[float] = []
         for entry in history if isinstance(history, Iterable) else [history]:
@@ -85,14 +88,16 @@ class NCS:
         if not sequences:
             raise LooplabError("The history has nothing to learn from. Give it trials whose times differ.")
         counts = Counter(token for sequence in sequences for token in sequence)
-        self.vocabulary = [token for token, _ in counts.most_common(VOCABULARY - 2)]
+        self.vocabulary = start.vocabulary if start else [token for token, _ in counts.most_common(VOCABULARY - 2)]
+        keys = jax.random.split(jax.random.key(self.seed), len(PERCENTILES))
+        firsts = start._fitted() if start else list(map(Voter, keys))
         ids, rng, self.voters = self.encode(sequences), np.random.default_rng(self.seed), []
         each = math.ceil(len(ids) / BATCH)
-        for key, bar in zip(jax.random.split(jax.random.key(self.seed), len(PERCENTILES)), PERCENTILES, strict=True):
+        for first, bar in zip(firsts, PERCENTILES, strict=True):
             clears = (np.array(beaten) > bar).astype(np.float32)
             epochs = (np.resize(rng.permutation(len(ids)), (each, BATCH)) for _ in range(self.epochs))
             batches = [(ids[rows], clears[rows]) for epoch in epochs for rows in epoch]
-            self.voters.append(train(Voter(key), cross_entropy, batches, len(batches), rate=0.01))
+            self.voters.append(train(first, cross_entropy, batches, len(batches), rate=0.01))
         return self
 
     def encode(self, sequences: Sequence[Tokens]) -> NDArray[np.int16]:

@@ -20,14 +20,12 @@ from toolkit.tuning.decorator import kernel
 def recorded_task(about: Mapping[str, Any]) -> LiveTask:
     """The task of a shard's template or generated program. Unlike `kernel.task`, this starts no workers.
 
-    A generated program is under `njit` if numba takes it, and is otherwise plain.
+    A generated program is under `njit`, unless it is a region or numba refuses it.
     """
     if "program" in about:
         program = Generated(**about["program"])
-        made, values = (
-            kernel(numba.njit(program.function, error_model="numpy"), fastmath=program.fastmath),
-            program.example(),
-        )
+        function = program.function if program.region else numba.njit(program.function, error_model="numpy")
+        made, values = kernel(function, fastmath=program.fastmath), program.example()
     else:
         made = TEMPLATES[about["template"]]
         values = made.example(dtype=about["dtype"], **about["sizes"])
