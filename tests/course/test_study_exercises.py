@@ -74,10 +74,11 @@ def test_a_search_with_the_tree_lstm():
 
 
 def test_policies():
-    timings, shipped = load_timings("avx512"), policy.shipped("AVX-512")
+    timings, shipped = load_timings("unseen-avx2"), policy.shipped("AVX2")
     wary = evaluation.score(timings, shipped.decide(timings.states, 30))
     wrong = {"arithmetic": wary["mean"], "too low": 0.5}
     graded("policies.careful", shipped, timings, right=wary["geometric mean"], wrong=wrong)
+    timings = load_timings("avx512")
     actions = np.full(len(timings.names), timings.actions[-1])
     names = [timings.names[n] for n in np.argsort(timings.speedups[:, actions[0]])]
     wrong = {"gained most": names[-3:], "fare worse": names[20:23], "you gave 1": names[:1]}

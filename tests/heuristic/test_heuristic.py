@@ -17,12 +17,13 @@ from toolkit.compiler.target import host
 from toolkit.heuristic import jit, pipeline
 from toolkit.heuristic.actions import NAMES, WIDTHS
 from toolkit.heuristic.benchmark import compiled
-from toolkit.heuristic.policy import COUNTS, Policy, shipped
+from toolkit.heuristic.policy import COUNTS, FORECASTS, Policy, shipped
 from toolkit.lab.heuristic import command, evaluation, recording
 from toolkit.lab.heuristic.qtable import QTable
 from toolkit.lab.heuristic.suite import suite
 from toolkit.lab.heuristic.table import load_timings
 from toolkit.lab.heuristic.training import Training
+from toolkit.models import pretrained
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -158,6 +159,50 @@ def test_the_forecast_is_part_of_the_state_and_leaves_no_trace(capsys):
     assert choice(ours).state[COUNTS.index("forecast gain")] >= 4  # twice as fast
 
 
+@numba.njit(fastmath=True)
+def seeded(seed):
+    np.random.seed(seed)
+
+
+@numba.njit(fastmath=True)
+def drawn():
+    return np.random.random()
+
+
+def test_counting_the_steps_of_a_while_loop_runs_no_compiled_helper_and_has_no_effect(capsys):
+    def halved(a):
+        print("once")
+        for i in range(len(a)):
+            while a[i] > 1:
+                a[i] /= 2
+        return drawn(), np.random.random()
+
+    found, before = [], np.random.get_state()[1:3]
+    for decorator in (numba.njit, tk.jit):
+        seeded(1)
+        found.append((ours := decorator(halved))(np.full(5000, 9.0)))
+    assert found[0] == found[1] and capsys.readouterr().out == "once\n" * 2
+    assert all(map(np.array_equal, before, np.random.get_state()[1:3])) and not choice(ours).refusal
+
+
+def test_a_forecast_does_not_compute_what_only_compiled_code_can_afford():
+    def hashed(a, base, count):
+        top = base**count + sum(range(200 * count))
+        for i in range(len(a)):
+            a[i] = a[i] * base + top
+        return a[-1]
+
+    assert tk.jit(hashed)(np.arange(100), 1000003, 10**7) == numba.njit(hashed)(np.arange(100), 1000003, 10**7)
+
+
+def test_a_ranker_that_does_not_load_is_warned_of_and_a_refusal_is_explained(monkeypatch):
+    typed = tk.jit(dot, locals={"i": numba.int32})
+    assert typed(np.ones(3), np.ones(3)) == 3 and "overrides types" in typed.explain()
+    monkeypatch.setattr(pretrained.load_prior, "__defaults__", ("no such ranker.txt",))
+    with pytest.warns(RuntimeWarning, match="no such ranker"):
+        assert tk.jit(dot)(np.ones(3), np.ones(3)) == 3
+
+
 def test_a_width_reorders_a_sum_only_under_fastmath_even_inside_a_caller(capfd):
     x, strict = random(1001), tk.jit(dot, policy=always("width 4"))
     caller = numba.njit(lambda x: strict(x, x))
@@ -276,11 +321,12 @@ def test_the_cache_holds_each_policy_apart(tmp_path, monkeypatch):
 def test_the_shipped_policies():
     assert shipped("RVV") is None and shipped("NEON").fingerprint == shipped("AVX2").fingerprint
     assert all(file.stat().st_size < 20_000 for file in Path(jit.__file__).with_name("policies").iterdir())
-    for name, least in (("unseen-avx2", 1.5), ("avx512", 1.1)):
-        timings = load_timings(name)
-        policy = shipped(timings.instructions)
-        assert policy.instructions == timings.instructions
-        assert evaluation.score(timings, policy.decide(timings.states))["geometric mean"] > least
+    timings = load_timings("unseen-avx2")  # the tables of plain loops have neither forecasts nor the ranker's actions
+    for instructions in ("AVX2", "AVX-512"):
+        policy = shipped(instructions)
+        assert policy.instructions == instructions
+        score = evaluation.score(timings, policy.decide(timings.states))
+        assert score["geometric mean"] > 2 and score["no regression"] > 0.95
         assert policy.decide(np.zeros(len(COUNTS))) == 0
 
 
@@ -291,7 +337,8 @@ def test_the_tables_match_the_suite_and_the_compiler():
     assert not any("wrong" in row["seconds"].values() for row in timings.about["programs"].values())
     for program in programs[1::45]:
         types = tuple(map(numba.typeof, program.cases()[0]))
-        assert list(compiled(program, None, types, 0, {})[1].state) == timings.about["programs"][program.name]["state"]
+        now, then = compiled(program, None, types, 0, {})[1].state, timings.about["programs"][program.name]["state"]
+        assert list(now[: -len(FORECASTS)]) == then[: -len(FORECASTS)]  # the forecasts depend on the CPU
 
 
 def test_a_generated_program_can_be_timed_in_a_worker(tmp_path):

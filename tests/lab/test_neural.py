@@ -172,7 +172,7 @@ def test_ncs_votes_for_the_fast_at_a_new_size(tmp_path):
         neural.NCS().fit([run])
     adapted = neural.NCS(epochs=1).fit([(task, run)], start=ncs)
     assert len(adapted.voters) == 5 and adapted.vocabulary == ncs.vocabulary
-    assert np.corrcoef(adapted(task, configs), -votes)[0, 1] > 0.7
+    assert np.median(np.array(seconds)[-adapted(task, configs) >= 3]) < 0.7 * np.median(seconds)  # it has not forgotten
 
 
 @needs_extra
@@ -231,4 +231,6 @@ def test_savings_are_counted_against_the_copula_and_a_miss_is_charged_in_full():
 def test_every_recorded_search_had_the_same_budget():
     results = pd.concat(load_result(f"fewshot-{kernel}") for kernel in fewshot.SOURCES)
     last = results.groupby(["kernel", "n", "seed", "method"]).last()
-    assert len(last) == 39 * 10 * 14 and (last["trial"] == 30).all()
+    assert len(last) == 39 * 10 * 14
+    for (family, n), short in last[last["trial"] < 30].groupby(["kernel", "n"]):  # these measured the whole space
+        assert len(fewshot.target(family, n).trials) < 30 and (short["best"] == short["optimum"]).all()

@@ -39,10 +39,11 @@ def test_slow_compilation_ends_the_search_sooner_but_never_before_half_time():
 
 
 def test_no_build_is_begun_that_would_have_to_be_cut_off():
-    def stops(longest):
-        return Deadline(time.monotonic() + 200, 1000, nests=1, longest=longest).leaves_no_build()
+    def stops(longest, left=200):
+        return Deadline(time.monotonic() + left, 1000, nests=1, longest=longest).too_late_to_build()
 
     assert not stops(100) and stops(300)
+    assert not stops(900, left=600)  # one bloated schedule does not forfeit the first half of the budget
 
 
 def test_an_overdue_search_compiles_no_more_and_keeps_its_workers_for_the_finals():

@@ -193,3 +193,17 @@ def test_unlike_cpus_are_not_mixed(monkeypatch):
     monkeypatch.setattr(cluster, "survey", lambda client: hosts)
     with pytest.warns(UserWarning, match="workers with old, AVX2 are left out"):
         assert cluster.common_target(None) == new
+
+
+def test_a_suggestion_is_never_one_that_the_constraint_forbids():
+    @tk.kernel(knobs={"block": [4, 16]}, where=lambda block: block >= 16)
+    @numba.njit
+    def squares(x, out, *, block=16):
+        for start in range(0, len(x), block):
+            for i in range(start, min(start + block, len(x))):
+                out[i] = x[i] * x[i]
+
+    task = squares.task(np.ones(3000), np.empty(3000))
+    assert tk.suggest(task)["block"] == 16
+    with pytest.raises(tk.LooplabError, match="Loosen `where`"):
+        tk.suggest(task.restrict(block=4))

@@ -13,7 +13,7 @@ from toolkit.core.space import Config
 from toolkit.models.pretrained import load_prior
 from toolkit.search.favourites import favourite, scorer
 
-STEPS = 4  # of a count, for each doubling
+PER_DOUBLING = 4  # a count is a logarithm, rounded to so many parts of a doubling
 INTERLEAVED = 4  # the vectors that LLVM usually gives a loop
 
 
@@ -39,6 +39,6 @@ class Forecast:
         points = space.points([as_llvm_would(space), self.favourite, self.rule_of_thumb])
         default, best, by_rule = scorer(space, prior)(points) if space.summaries else np.zeros(3)
         plan = max(space.plans(points[1:2]), key=lambda plan: plan.share[0], default=None)
-        steps = plan.summary.extents[plan.vector[0]] if plan and plan.vector[0] >= 0 else 1
-        logarithms = default - best, default - by_rule, best, math.log2(steps)
-        self.counts = tuple(max(round(STEPS * float(logarithm)), 0) for logarithm in logarithms)
+        length = plan.summary.extents[plan.vector[0]] if plan and plan.vector[0] >= 0 else 1
+        logarithms = default - best, default - by_rule, best, math.log2(length)
+        self.counts = tuple(max(round(PER_DOUBLING * float(logarithm)), 0) for logarithm in logarithms)

@@ -29,9 +29,12 @@ class Decision:
     probability: float
     applied: bool = True
     detail: str = ""
+    refusal: str = ""  # why the ranker could make no forecast
 
     def __str__(self) -> str:
         outcome = self.detail if self.applied else f"The default was kept: {self.detail}"
+        if self.refusal and not outcome:
+            outcome = f"It has no schedule: {self.refusal}"
         return f"{self.action}, with probability {self.probability:.2f}. {outcome}".strip()
 
 
@@ -65,7 +68,7 @@ def source_of(function: Any) -> Any:
 
 
 class Plans:
-    """The schedules for the function that numba is compiling. If it can have none, each method raises."""
+    """The schedules for the function that numba is compiling. If it can have none, asking for one raises."""
 
     def __init__(self, state: Any) -> None:
         self.state, self.forecast = state, functools.cache(self._forecast)
@@ -89,6 +92,16 @@ class Plans:
         from toolkit.heuristic.forecast import Forecast
 
         return Forecast(self.program(self.state.advisor.examples.get(threading.get_ident())))
+
+    def with_forecasts(self, counts: State) -> tuple[State, str]:
+        """The counts with the forecasts filled in, or as they are with the reason that the function has none."""
+        from toolkit.models.pretrained import load_prior
+
+        load_prior()  # a ranker that does not load is a fault to warn of, unlike a function that has no schedule
+        try:
+            return (*counts[: -len(FORECASTS)], *self.forecast().counts), ""
+        except LooplabError as refusal:
+            return counts, str(refusal)
 
     def scheduled(self, action: Action) -> tuple[Any, str]:
         """The function to compile in place of the user's, and its schedule in words."""
@@ -114,12 +127,10 @@ class Advise(core.compiler_machinery.AnalysisPass):
         advisor, flags, made = state.advisor, state.flags, None
         state.advised = True
         counts, plans = read_state(state.func_ir, state.typemap, flags), Plans(state)
-        if advisor.reads_forecasts and has_work(counts):
-            with contextlib.suppress(LooplabError):
-                counts = (*counts[: -len(FORECASTS)], *plans.forecast().counts)
+        counts, why = plans.with_forecasts(counts) if advisor.reads_forecasts and has_work(counts) else (counts, "")
         number, probability = advisor.choose(counts)
         action = ACTIONS[number]
-        choice = advisor.choices[tuple(state.args)] = Decision(counts, action.name, probability)
+        choice = advisor.choices[tuple(state.args)] = Decision(counts, action.name, probability, refusal=why)
         try:
             if number:
                 plans.check_flags()

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numba import config
+from numpy.lib.array_utils import byte_bounds
 
 from toolkit.compiler.backend.module import Module
 from toolkit.compiler.driver.program import Program
@@ -49,7 +50,8 @@ def copied(example: Sequence[Any] | None, source: Source, types: Sequence[Any]) 
     """A copy of the first call's arguments, if a few steps of the function can be run on it without any effect."""
     example = [getattr(value, "value", value) for value in example or ()]  # numba wraps a default
     plain = all(type(value) is np.ndarray or isinstance(value, int | float | complex | np.number) for value in example)
-    if not plain or len(example) != len(types) or sum(getattr(value, "nbytes", 0) for value in example) > MOST_BYTES:
+    spans = (byte_bounds(value) for value in example if type(value) is np.ndarray)  # a view's gaps are copied too
+    if not plain or len(example) != len(types) or sum(high - low for low, high in spans) > MOST_BYTES:
         return None
     nodes = [node for tree in (ast.parse(source.preamble), source.tree) for node in ast.walk(tree)]
     imports = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]

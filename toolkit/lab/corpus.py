@@ -24,7 +24,7 @@ from toolkit.lab.programs.generator import Generated, generate
 from toolkit.lab.timing_sheets import Sheet
 from toolkit.measuring.process import Failure
 from toolkit.models.pretrained import SHIPPED, load_prior, train_prior
-from toolkit.search.favourites import CODE, SIMILARITY_PENALTY, TOLL, climbed, scorer, usual_code, variations, varied
+from toolkit.search.favourites import CODE, TOLL, climbed, scorer, usual_code, variations, varied
 from toolkit.search.unseen import Unseen
 
 GROUP, UNSEEN = "generated", "unseen"
@@ -34,6 +34,7 @@ ROUNDS = (  # the seeds of their programs
 )
 FIRST_REGION, LONG_ROUND = ROUNDS[4].start, 5
 UNSEEN_SEEDS = range(31_000, 31_040)  # no model learns from these, and no setting is chosen on them
+SIMILARITY_PENALTY = 0.175  # added to the score (a log2 of time) of a point that is just like an earlier pick
 PART = 48  # the programs that every CPU records; each of the others is recorded by one
 
 
@@ -97,7 +98,7 @@ def explore(sheet: Sheet, group: Group, effort: Effort, prior: Any, unseen: Unse
     score = scorer(own, prior, TOLL * rng.exponential())
     points, scores = climbed(own, score, starts, rng, steps=3)
     add(affordable(starts), len(starts))
-    add(points[varied(own, points, scores, count, SIMILARITY_PENALTY / 2)], round(effort.favoured * count))
+    add(points[varied(own, points, scores, count, SIMILARITY_PENALTY)], round(effort.favoured * count))
     add(affordable(own.sample(8 * count, rng)), round(effort.random * count / 3))
     add(affordable(variations(own, starts, rng)), round(effort.random * count * 2 / 3))
     for left in range(effort.generations, 0, -1) if tried else ():

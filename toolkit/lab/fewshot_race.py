@@ -75,8 +75,8 @@ def race(family: str, *, seeds: Sequence[int] = SEEDS, trials: int = BUDGET) -> 
     history, general = sources(family), from_corpus()
     began, ncs = time.process_time(), neural.NCS().fit(history, start=general)
     training, rows = time.process_time() - began, []
-    soft, untaught, unadapted = copy.copy(ncs), neural.NCS().fit(history), copy.copy(general)
-    soft.soft = untaught.soft = unadapted.soft = True
+    soft, sizes_only, corpus_only = copy.copy(ncs), neural.NCS().fit(history), copy.copy(general)
+    soft.soft = sizes_only.soft = corpus_only.soft = True
     trees = RankerScorer(history)
     read: list[Config] = []
     finished: dict[str, list[Trial]] = {}
@@ -93,8 +93,8 @@ def race(family: str, *, seeds: Sequence[int] = SEEDS, trials: int = BUDGET) -> 
         "reuse": lambda: Reuse(history),
         "copula": lambda: Copula(history, keep=KEEP),
         "NCS": lambda: Scored(Random(), counted(soft), ahead=WHOLE),
-        "NCS, corpus only": lambda: Scored(Random(), counted(unadapted), ahead=WHOLE),
-        "NCS, sizes only": lambda: Scored(Random(), counted(untaught), ahead=WHOLE),
+        "NCS, corpus only": lambda: Scored(Random(), counted(corpus_only), ahead=WHOLE),
+        "NCS, sizes only": lambda: Scored(Random(), counted(sizes_only), ahead=WHOLE),
         "copula + NCS": lambda: Scored(Copula(history, keep=KEEP), counted(ncs), ahead=POOL),
         "copula + soft NCS": lambda: Scored(Copula(history, keep=KEEP), counted(soft), ahead=POOL),
         "NCS afterwards": lambda: Afterwards(finished["copula"], counted(ncs)),

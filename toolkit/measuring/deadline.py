@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 RACE_SHARE, WAIT_SHARE = 1 / 25, 1 / 20  # of the budget: for the finalists, and for a very slow function as written
 PATIENCE_SHARE = 1 / 3  # of the budget: how long work that is under way may go on when the finals are due
+SLOWER_BUILD = 2.5  # the next schedule may take so many times as long to compile as the longest so far
 LONGEST_RACE, LONGEST_WAIT = 1.0, 10.0
 LEEWAY, FIRST_TRIAL = 1.25, 12.5  # a first trial may take so many times the budget, and so many seconds in any case
 
@@ -63,9 +64,10 @@ class Deadline:
         """Whether the finals should have begun, over `grace` seconds ago. The search gets half the budget at least."""
         return self.nests < math.inf and time.monotonic() > self.end - min(self.finals, self.seconds / 2) + grace
 
-    def leaves_no_build(self) -> bool:
+    def too_late_to_build(self) -> bool:
         """Whether to begin no further schedule. One that has to be cut off costs its worker, and all its code."""
-        return self.overdue(min(self.seconds * PATIENCE_SHARE - 2.5 * self.longest, 0.0))
+        is_tight = self.overdue(min(self.seconds * PATIENCE_SHARE - SLOWER_BUILD * self.longest, 0.0))
+        return is_tight and self.spent > self.seconds / 2
 
     def fruitless(self) -> bool:
         """Whether the time is over and no trial has succeeded."""

@@ -195,9 +195,8 @@ class Pool:
                 return False
             if number > len(first) and deadline.awaits_first_trial and deadline.end < math.inf:
                 return time.monotonic() > began + FIRST_BATCH
-            return (
-                deadline.leaves_no_build() if builds[number - len(first)].nests else deadline.overdue(-deadline.driver)
-            )
+            has_nests = builds[number - len(first)].nests
+            return deadline.too_late_to_build() if has_nests else deadline.overdue(-deadline.driver)
 
         with self.turn():
             self.doing, began = "compiling the function", time.monotonic()

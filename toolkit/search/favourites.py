@@ -15,7 +15,7 @@ from toolkit.search.explorers import Score
 
 CLIMBERS, POOL, STEPS = 2, 120, 2
 # Climbing takes time. So it is kept for the two forms whose rules of thumb score best, if they are this close, and for
-# the groups of nests that do this share of a form's work.
+# the groups of nests that do this share of a form's work, or half as much as its heaviest nest.
 CLOSE, SMALL = 0.5, 0.05
 # Among thousands of candidates, the one that looks fastest is often one that the model is wrong about. So each knob
 # that leaves the rules of thumb must promise this much, in powers of two of the time.
@@ -25,7 +25,6 @@ KNOB_WEIGHTS = {"vector": 1.0, "jam": 0.4, "rows": 0.25, "vectors": 0.25, "lanes
 OTHER_WEIGHT = 0.08
 # Long code is slow to compile, and the corpus holds little of it. So a score rises with the size beyond the usual.
 CODE, USUAL_CODE, CODE_PENALTY = NAMES.index("code_size"), 7.0, 0.15
-SIMILARITY_PENALTY = 0.35  # added to the score (a log2 of time) of a point that is just like an earlier pick
 
 
 def climbed(
@@ -84,9 +83,11 @@ def scorer(space: ScheduleSpace, prior: Any, toll: float = 0.0) -> Score:
     def score(points: Points) -> NDArray[np.float64]:
         features = extract(space, both := np.concatenate([starts[:1], points]))
         sizes = (features if extract is loop_statistics else loop_statistics(space, both))[:, CODE]
+        # The knobs that differ from the nearest rule of thumb. Any rule but the default counts as one more.
         changes = ((points[:, None] != starts).sum(axis=2) + (np.arange(len(starts)) > 0)).min(axis=1)
+        tolls = toll * changes / max(len(space.summaries), 1)  # a knob acts on only one nest's share of the time
         penalty = CODE_PENALTY * np.maximum(sizes[1:] - usual_code(sizes[0]), 0)
-        return model.predict(features)[1:] + penalty + toll * changes / max(len(space.summaries), 1)
+        return model.predict(features)[1:] + penalty + tolls
 
     return score
 
@@ -117,8 +118,10 @@ def favourite(space: ScheduleSpace, prior: Any, steps: int = STEPS) -> Config:
     best: dict[str, Config] = {}
     for config in configs:
         shares = space.expected_parts(config, 1.0)
-        for group in (group for group in groups if group.form == space.form_of(config) and group.space.names):
-            if group.prefix not in best and sum(shares[nest] for nest in group.nests) >= SMALL:
+        own = [group for group in groups if group.form == space.form_of(config) and group.space.names]
+        weights = [sum(shares[nest] for nest in group.nests) for group in own]
+        for group, weight in zip(own, weights, strict=True):
+            if group.prefix not in best and weight >= min(SMALL, max(shares) / 2):
                 best[group.prefix] = {group.prefix + k: v for k, v in best_of(group.space, prior, steps).items()}
             config |= best.get(group.prefix, {})
     allowed = [config for config in configs if not space.why_not(config)]

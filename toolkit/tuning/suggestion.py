@@ -15,4 +15,6 @@ def suggest(task: Task) -> dict[str, Any]:
     """The configuration that the pretrained ranker likes best for a kernel. Nothing is compiled or measured."""
     if not checked(task).live:
         raise LooplabError("The pretrained ranker knows loops only. For other tasks, tune with Guided(history=...).")
-    return favourite(cast(Any, task.space), load_prior())
+    if reason := task.space.why_not(config := favourite(cast(Any, task.space), load_prior())):
+        raise LooplabError(f"No allowed configuration was found ({reason}). Loosen `where`, or restrict fewer knobs.")
+    return config

@@ -167,7 +167,7 @@ class Tuning:
             spent = time.monotonic() - self.started
             return self.stopping or spent > budget - objective_runs.finals_seconds(self.task, made, spent, budget)
         deadline = self.measurer.pool.deadline if self.live else None
-        return self.stopping or bool(deadline and (deadline.leaves_no_build() or deadline.fruitless()))
+        return self.stopping or bool(deadline and (deadline.too_late_to_build() or deadline.fruitless()))
 
 
 def checked(task: Any) -> Task:

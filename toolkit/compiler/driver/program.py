@@ -159,7 +159,7 @@ class Program(Forms):
         return observe(self.tree, self.source.preamble, [*arguments, *firsts])
 
     def counted(self, arguments: Sequence[Any]) -> dict[int, float]:
-        helpers = [copy.copy(tree) for tree in self.source.helpers.values()]
+        helpers = [copy.copy(tree) for tree in self.source.trees[1:]]
         for helper in helpers:
             helper.decorator_list = []
         return counted_steps(self.tree, helpers, self.namespace, [*arguments, *(v[0] for v in self.knobs.values())])

@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import copy
-import io
-import random
 import time
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from toolkit.compiler.frontend.rehearsal import rehearse
 from toolkit.compiler.source.loader import HELD
 from toolkit.compiler.syntax import bound_names, key_of
 
@@ -157,12 +154,5 @@ def observe(tree: ast.FunctionDef, preamble: str, arguments: Sequence[Any]) -> d
     module.body.append(Sampling(visits).generic_visit(copy.deepcopy(tree)))  # type: ignore[arg-type]
     vars(visit)["locals"] = locals  # the function may have its own use for that name
     scope: dict[str, Any] = {VISIT: visit, STEPS: steps, "__name__": "looplab_kernel", "__held__": HELD}
-    exec(ast.unparse(ast.fix_missing_locations(module)), scope)
-    states = np.random.get_state(), random.getstate()
-    with contextlib.suppress(Exception), warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
-        warnings.simplefilter("ignore")
-        with np.errstate(all="ignore"):
-            scope[tree.name](*arguments)
-    np.random.set_state(states[0])
-    random.setstate(states[1])
+    rehearse(module, scope, tree.name, arguments)
     return visits

@@ -6,18 +6,17 @@ The counts only describe a nest, to the ranker and to the user. No generated cod
 from __future__ import annotations
 
 import ast
-import contextlib
 import copy
 import random
 import statistics
 import time
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from toolkit.compiler.frontend.rehearsal import Enough, rehearse
 from toolkit.compiler.syntax import bound_names, jumps, nodes_in, read_in
 
 MOST_STEPS, LONGEST = 8000, 0.5  # of all loops together; and the seconds, for steps that work on whole arrays
@@ -26,25 +25,21 @@ LARGEST = 1 << 28  # bytes of arguments that are worth copying for this
 ANY_LINE = 0  # stands for a loop that has moved to another line, as one in an inlined helper may have
 
 
-class Enough(BaseException):
-    """The budget of steps is used up."""
-
-
 def counted_steps(
     tree: ast.FunctionDef, helpers: Iterable[ast.FunctionDef], namespace: Mapping[str, Any], arguments: Sequence[Any]
 ) -> dict[int, float]:
-    """The mean steps of each such loop, by its line. The arguments are not changed."""
+    """The mean steps of each such loop, by its line. The arguments are not changed.
+
+    `helpers` must be all that it calls: compiled code must not meet the values that a sample of the steps leaves.
+    """
     functions = [*helpers, tree]
     inner = [loop for own in functions for loop in data_loops(own, is_inside=own is not tree)]
     if not inner or sum(getattr(value, "nbytes", 0) for value in arguments) > LARGEST:
         return {}
     counter, lines = StepCounter(), {loop.lineno for loop in inner}
     module = ast.Module([Counting(lines, own is tree).generic_visit(copy.deepcopy(own)) for own in functions], [])  # type: ignore[misc]
-    scope = {**namespace, "_looplab_counter": counter}
     copies = [value.copy() if isinstance(value, np.ndarray) else value for value in arguments]
-    with contextlib.suppress(Exception, Enough), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        exec(ast.unparse(ast.fix_missing_locations(module)), scope)
-        scope[tree.name](*copies)
+    rehearse(module, {**namespace, "_looplab_counter": counter}, tree.name, copies)
     means = {line: max(statistics.fmean(counts), 1.0) for line, counts in counter.counts.items()}
     return means | {ANY_LINE: max(means.values())} if means else {}
 

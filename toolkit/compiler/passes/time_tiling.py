@@ -112,12 +112,12 @@ def reach(nests: Sequence[Nest], lags: Sequence[int]) -> tuple[str, str]:
 
 def strips(subregion: Subregion, live: Collection[str], names: Names) -> None:
     """Make neighbouring nests pass over their rows together, and shrink their temporaries to a few rows."""
-    groups, joins = list[list[Step]](), None
+    groups, behind = list[list[Step]](), None  # the delays of the last group's members
     for step in (step for step in subregion.steps if not isinstance(step.what, Local)):
         members: list[Any] = [*groups[-1], step] if groups else []
         may_join = members and all(map(is_banded, members))
-        joins = delays([member.what for member in members], joins or ()) if may_join else None
-        groups[-1:] = [[*groups[-1], step]] if joins else [*groups[-1:], [step]]
+        behind = delays([member.what for member in members], behind or ()) if may_join else None
+        groups[-1:] = [[*groups[-1], step]] if behind else [*groups[-1:], [step]]
     steps = [step for step in subregion.steps if isinstance(step.what, Local)]
     for group in groups:
         nests: list[Nest] = [step.what for step in group]  # type: ignore[misc]

@@ -20,7 +20,7 @@ Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 FOLDS = 5
 CAUTIONS = (1.0, 2.0, 4.0, 7.0, 15.0)  # the odds to choose from
-SAFE, LOSS = 0.98, 0.9  # so large a share of the programs must keep this much of numba's speed
+SAFE, KEPT = 0.98, 0.9  # so large a share of the programs must keep this much of numba's speed
 
 
 def folds(timings: Timings, seed: int = 0) -> Iterator[Mask]:
@@ -69,7 +69,7 @@ def cautious(timings: Timings, seed: int = 0) -> Policy:
     for unseen in folds(timings, seed):
         policy = Training(timings.instructions, timings.actions, seed).run(timings.only(~unseen))[-1]
         chosen[:, unseen] = [policy.decide(timings.states[unseen], odds) for odds in CAUTIONS]
-    safe = [odds for odds, own in zip(CAUTIONS, chosen, strict=True) if np.mean(gains(timings, own) >= LOSS) >= SAFE]
+    safe = [odds for odds, own in zip(CAUTIONS, chosen, strict=True) if np.mean(gains(timings, own) >= KEPT) >= SAFE]
     policy = Training(timings.instructions, timings.actions, seed).run(timings)[-1]
     return replace(policy, odds=min(safe, default=CAUTIONS[-1]))
 
