@@ -15,6 +15,7 @@ STEPS = [
     ["-m", "ruff", "format", "--check", "--quiet", "."],
     ["-m", "mypy"],
     ["-c", "import sys, importlinter.cli as c; sys.exit(c.lint_imports(no_logo=True))"],
+    ["-m", "compileall", "-q", "toolkit"],  # or, under PYTHONDONTWRITEBYTECODE, each worker would compile it all again
     ["-m", "pytest", "--numprocesses=2", "--dist=worksteal", *ARGUMENTS],
 ]
 

@@ -197,6 +197,14 @@ def test_the_second_releases_file_serves_its_winners_and_is_saved_whole(name, un
     assert configs() == before
 
 
+def test_one_disturbed_call_does_not_cost_a_winner_its_place(winners_file, monkeypatch):
+    times = iter([9.0, 1.0, *[0.1, 1.0] * 9])  # the winner's and the function's, by turns
+    monkeypatch.setattr("toolkit.measuring.timing.Stopwatch.fastest", lambda *_: next(times))
+    tk.load_winners(winners_file)
+    assert_served(*second_example("matmul", True), f"winners.json, line {LINES['matmul']}")
+    assert len(list(times)) == 16
+
+
 def test_the_second_releases_export_still_runs():
     module = load_module(gzip.decompress((SECOND / "export.py.gz").read_bytes()).decode())
     kernel, arguments = second_example("matmul")

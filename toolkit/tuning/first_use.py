@@ -19,6 +19,7 @@ from toolkit.store.code import recall, remember
 from toolkit.tuning.winners import Winner, origin
 
 SLOWER, NOISE = 1.25, 2e-5  # code is slower if it takes so many times as long, and so many seconds more
+ROUNDS = 5  # it must lose them all, since other work can delay any one call
 
 
 def fault_of(kernel: Any, winner: Winner, function: Any, types: Sequence[Any], values: Sequence[Any]) -> str:
@@ -43,8 +44,9 @@ def fault_of(kernel: Any, winner: Winner, function: Any, types: Sequence[Any], v
             if finding == "wrong":
                 return f"its code gives other results. {message}"
         arguments.restore()
-        ours, theirs = map(Stopwatch(arguments).fastest, (function, written))
-        return "its code is slower here than the function as written." if ours > SLOWER * theirs + NOISE else ""
+        watch = Stopwatch(arguments)
+        loses = all(watch.fastest(function) > SLOWER * watch.fastest(written) + NOISE for _ in range(ROUNDS))
+        return "its code is slower here than the function as written." if loses else ""
 
     # numba keeps a random state for each thread, so the user's is left alone.
     with contextlib.suppress(Exception), contextlib.redirect_stdout(io.StringIO()), ThreadPoolExecutor(1) as thread:
